@@ -25,8 +25,10 @@ from mxcompat.errors import InputError
 _BLOCK_BYTES = 4 << 20
 # A new iterator's first blocks land in fresh memory, which is slow, so one serves many blocks of small images.
 _STRETCH_BYTES = 400 << 20
-# Starting the next iterator takes about as long as decoding this many blocks.
-_OPENING_BLOCKS = 2
+# Starting an iterator takes about as long as decoding a tenth of its blocks, and then its first block takes one more.
+_OPENING_SHARE = 0.1
+# Nothing overlaps the start of the first iterator, so it gets only enough blocks to cover the start of the second.
+_FIRST_BLOCKS = 12
 
 
 class _Stretch(NamedTuple):
@@ -44,7 +46,9 @@ def engine_batches(
     batch_bytes = batch_size * max(4 * math.prod(arguments["data_shape"]), int(records.lengths.mean()))
     block_steps = -(-_BLOCK_BYTES // batch_bytes)
     stretches = _stretches(plan, start, block_steps, max(_STRETCH_BYTES // (block_steps * batch_bytes), 1), seed)
-    head_start = _OPENING_BLOCKS + arguments["prefetch_buffer"]
+    head_start = (
+        2 + int(_OPENING_SHARE * max(len(stretch.rows) for stretch in stretches)) + arguments["prefetch_buffer"]
+    )
     # The engine never frees a block that it has handed out, unless it gets it back: so it may hand out only one.
     arguments = {**arguments, "prefetch_buffer": 1}
     with ThreadPoolExecutor(1, thread_name_prefix="records") as opener:
@@ -70,10 +74,12 @@ def _stretches(
         (first // block_steps // stretch_blocks, np.concatenate(plan[first : first + block_steps]))
         for first in range(start - start % block_steps, len(plan), block_steps)
     ]
-    return [
+    first, *rest = (
         _Stretch(np.stack([rows for _, rows in group]), int(np.random.default_rng([*seed, *key]).integers(1 << 30)))
         for key, group in itertools.groupby(blocks, lambda block: (block[0], len(block[1])))
-    ]
+    )
+    # Under one seed, a stretch gives the same images however it is cut.
+    return [_Stretch(rows, first.seed) for rows in np.split(first.rows, [_FIRST_BLOCKS]) if len(rows)] + rest
 
 
 @contextlib.contextmanager

@@ -29,6 +29,7 @@ def short_stretches(monkeypatch):
     """Makes a few dozen tiny records span several blocks and several of the engine's iterators."""
     monkeypatch.setattr(record_engine, "_BLOCK_BYTES", 6_000)
     monkeypatch.setattr(record_engine, "_STRETCH_BYTES", 13_000)
+    monkeypatch.setattr(record_engine, "_FIRST_BLOCKS", 1)
 
 
 @both_ways
