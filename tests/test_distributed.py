@@ -59,7 +59,8 @@ def test_two_workers_match_one_with_the_doubled_batch(mxtrain, launch):
 
 
 def test_a_stopped_and_then_a_killed_worker_resume_bit_for_bit(launch):
-    command = ["--config", write_config(model=NOISY, optimizer="adam"), "--resume", "auto", "--run-dir"]
+    config = write_config(model=NOISY, optimizer="adam", weight_averaging={"every_steps": 1})
+    command = ["--config", config, "--resume", "auto", "--run-dir"]
     launch(*command, "whole")
     # The others learn of a stop at the next update: so these stop after an epoch's last batch, and inside one.
     assert "step 3." in launch(*command, "parts", *interrupt(2), status=143).stdout

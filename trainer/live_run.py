@@ -68,7 +68,10 @@ class LiveRun:
         # Under dist_async a worker saves when it likes, so it cannot ask the others for anything.
         if self.progress.batch and self.team.kind != "dist_async":
             # Compression makes this slow, and a resume inexact anyway.
-            groups["replicas"] = {} if self.team.compression else self._gather_statistics()
+            if not self.team.compression:
+                groups["replicas"] = self._gather_statistics(self.module.device_statistics())
+                if self.average and self.team.workers > 1:
+                    groups["averages"] = self._gather_statistics([self.average])
             sums = self.team.sum_each(self.scorer.sums)
         if self.average:
             groups["live"] = live
@@ -94,6 +97,9 @@ class LiveRun:
             self.average = shown
         if progress.batch:
             self._restore_replicas(saved.groups.get("replicas", {}))
+            for name, table in saved.groups.get("averages", {}).items():
+                if self.average and len(table) == self.team.workers:
+                    self.average[name] = table[self.team.rank, 0]
             # They are the sums over all workers, so only one takes them back.
             self.scorer.sums = {name: np.array(values) * self.team.leads for name, values in progress.sums.items()}
         for name, hook in self.hooks.items():
@@ -111,10 +117,9 @@ class LiveRun:
         totals = self.team.sum_each(arrays)
         return {name: (totals[name] / self.team.workers).astype(array.dtype) for name, array in arrays.items()}
 
-    def _gather_statistics(self) -> Weights:
-        """Each statistic as (workers, devices, ...)."""
-        devices = self.module.device_statistics()
-        own = {name: np.stack([device[name] for device in devices]) for name in devices[0]}
+    def _gather_statistics(self, copies: list[Weights]) -> Weights:
+        """Each statistic as (workers, each worker's copies, ...)."""
+        own = {name: np.stack([copy[name] for copy in copies]) for name in self.plan.network.statistics}
         return {name: self.team.gather(table.ravel()).reshape(-1, *table.shape) for name, table in own.items()}
 
     def _restore_replicas(self, replicas: Weights) -> None:
