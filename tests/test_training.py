@@ -15,6 +15,7 @@ from iterators.mixing import MixingOptions, mix
 from iterators.prefetch import prefetched
 from iterators.source import Batch
 from mxcompat.engine import mx
+from trainer import assembly
 from trainer.finiteness import check_in_place, check_on_devices
 
 IN_ORDER = {"batch_size": 8, "train": {"type": "array", "path": "train.npz", "shuffle": False}}
@@ -81,6 +82,24 @@ def test_several_devices_give_one_devices_weights(mxtrain, devices, kvstore, bat
     sections = {"data": {"batch_size": batch_size}, "optimizer": optimizer}
     several = train(mxtrain, "several", "--devices", devices, "--kv-store", kvstore, **sections)
     assert_same_weights(train(mxtrain, "one", "--devices", "cpu", **sections), several, 1e-6)
+
+
+@pytest.mark.parametrize("devices", ["cpu", "cpu:0,1"])
+def test_interleaving_a_tiny_step_changes_no_number(mxtrain, monkeypatch, devices):
+    interleaved = train(mxtrain, "tiny", "--devices", devices, model=NOISY, accumulate=2)
+    monkeypatch.setattr(assembly, "FLOPS_PER_THREAD", 0)
+    assert_same_weights(train(mxtrain, "plain", "--devices", devices, model=NOISY, accumulate=2), interleaved)
+    assert curve("plain") == curve("tiny")
+
+
+def test_throughput_ends_at_the_last_update(mxtrain):
+    Path("slow.py").write_text(
+        "import time\nfrom trainer.monitor import Hook\n"
+        "class Closing(Hook):\n    def after_update(self, event):\n        time.sleep(event.step == 5)\n"
+    )
+    train(mxtrain, "run", epochs=1, hooks=[{"type": "slow.py:Closing"}])
+    (row,) = history("run")
+    assert 0 < 37 / row["samples_per_second"] < row["seconds"] - 1
 
 
 def test_accumulation_equals_a_larger_batch(mxtrain):

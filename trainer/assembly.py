@@ -50,6 +50,7 @@ class Plan:
     data: Data
     network: Network
     user_hooks: dict[str, Hook]
+    tiny: bool  # a step is too little work for a second thread, and so is mostly Python
 
     @property
     def config(self) -> Config:
@@ -142,10 +143,11 @@ def planned(loaded: LoadedConfig, placement: Placement) -> Iterator[Plan]:
             layer.flops or 0 for layer in describe_layers(network.symbol, network.inputs)
         )
         threads = choose_threads(devices, flops, placement.local_workers)
-        if config.data.prefetch is not None or flops < FLOPS_PER_THREAD:
-            # A tiny step is mostly Python, which a second thread would hold up at the interpreter's lock.
+        tiny = flops < FLOPS_PER_THREAD
+        if config.data.prefetch is not None or tiny:
+            # A second thread would hold a tiny step up at the interpreter's lock.
             data = replace(data, prefetch=config.data.prefetch or 0)
-        plan = Plan(loaded, devices, threads, team, data, network, _load_hooks(loaded) if team.leads else {})
+        plan = Plan(loaded, devices, threads, team, data, network, _load_hooks(loaded) if team.leads else {}, tiny)
         _check_names(plan)
         yield plan
 

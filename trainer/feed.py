@@ -24,19 +24,19 @@ class Feed:
     def __init__(self, batches: Iterator[Batch], seeded: Callable[[int, Batch], FitBatch], start: int) -> None:
         self.seconds = 0.0
         self._batches = map(seeded, itertools.count(start), batches)
-        self._next: FitBatch | None = None
+        self.upcoming: FitBatch | None = None
 
     def look_ahead(self) -> None:
         """Fetch the next batch now, while the engine is busy."""
-        if self._next is None:
+        if self.upcoming is None:
             asked = time.perf_counter()
-            self._next = next(self._batches, None)
+            self.upcoming = next(self._batches, None)
             self.seconds += time.perf_counter() - asked
 
     def __iter__(self) -> Iterator[FitBatch]:
         self.look_ahead()
-        while self._next is not None:
-            current, self._next = self._next, None
+        while self.upcoming is not None:
+            current, self.upcoming = self.upcoming, None
             yield current
             self.look_ahead()
 

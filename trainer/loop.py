@@ -50,6 +50,11 @@ class Loop:
         self._last_save, self._saved_at = time.monotonic(), (run.progress.epoch, run.progress.batch)
         self._last_batch: FitBatch | None = None
         self._feed: Feed
+        self._closing_seconds = 0.0  # that hooks took after the epoch's last update
+        # A tiny step leaves a core free, so its Python is fitted in beside the engine's passes.
+        self._interleaves = self.plan.tiny and self.plan.devices[0].device_type == "cpu"
+        if self._interleaves:
+            self.module.between_passes = self._fetch_outputs_early
 
     @property
     def epoch(self) -> int:
@@ -74,14 +79,15 @@ class Loop:
 
     def _run_epoch(self) -> None:
         run, progress = self.run, self.run.progress
-        self.announcer.seconds = 0.0
+        self.announcer.seconds = self._closing_seconds = 0.0
         # An epoch that was stopped keeps the time it had taken.
         self._began = time.perf_counter() - progress.seconds
         with contextlib.suppress(Stopped):
             self._fit()
         mx.nd.waitall()
         trained = time.perf_counter()
-        progress.seconds, hook_seconds = trained - self._began, self.announcer.seconds
+        progress.seconds = trained - self._began - self._closing_seconds
+        hook_seconds = self.announcer.seconds - self._closing_seconds
         if self.team.any(progress.batch < self.plan.data.train.steps)[0]:
             self._save_and_stop()
         run.agree_on_statistics()
@@ -112,6 +118,12 @@ class Loop:
             if start < steps:  # or else it was stopped during validation
                 self.module.fit_batches(self._feed, self._on_gradients, lambda: self._on_batch_end(show))
 
+    def _fetch_outputs_early(self) -> None:
+        """On the CPU a read queues behind the backward pass. Made before it, the scoring can run beside that pass."""
+        if not self.plan.data.prefetch:
+            self._feed.look_ahead()
+        self.module.read_outputs()
+
     def _on_gradients(self, current: FitBatch) -> None:
         """One batch's backward pass has been started: score it, check it, and update if its turn has come."""
         run, progress, batch = self.run, self.run.progress, current.batch
@@ -124,6 +136,8 @@ class Loop:
         outputs = self.module.read_outputs()
         self._loss = run.scorer.add(outputs, batch.labels, batch.ids)
         samples = read_only(batch, outputs)
+        if self._interleaves and self._feed.upcoming:
+            self.module.preload(self._feed.upcoming.batch)
         # Under a loss scale, an infinite gradient with a finite loss is an overflow, and only that update is lost.
         may_overflow = self.config.effective_loss_scale != 1 and self._overflows < MOST_OVERFLOWS_IN_A_ROW
         overflow = not run.updates.gradients_are_finite()
@@ -153,7 +167,11 @@ class Loop:
         last = run.progress.batch == self.plan.data.train.steps
         if averaging and (last or run.progress.step % averaging.every_steps == 0):
             run.sample_average()
+        if last:
+            mx.nd.waitall()  # the update counts as training, and the snapshot that follows it does not
+        told = self.announcer.seconds
         self._tell("after_update", samples, train={"loss": self._loss})
+        self._closing_seconds = self.announcer.seconds - told if last else 0.0
 
     def _on_batch_end(self, show: Callable[[int, float], None]) -> None:
         progress, every = self.run.progress, self.config.checkpoint.every_steps

@@ -52,6 +52,9 @@ class TrainingModule(mx.mod.Module):
             self._statistics_before = mx.nd.concat(*parts, dim=0)
             self._keep_statistics = OperatorCall("Concat", parts, self._statistics_before, dim=0, num_args=len(parts))
         self._current: FitBatch
+        self._outputs: Weights = {}
+        self._preloaded: Batch | None = None
+        self.between_passes: Callable[[], None] = lambda: None
         self._on_gradients: Callable[[FitBatch], None]
 
     def fit_batches(
@@ -70,19 +73,27 @@ class TrainingModule(mx.mod.Module):
             mx.random.seed(data_batch.seed)
         self._keep_statistics()
         self.forward(data_batch.batch, is_train=True)
+        self.between_passes()
         for executor in self._executors:
             executor.backward()
 
     def forward(self, data_batch: Batch, is_train: bool) -> None:
-        arrays = {**data_batch.data, **data_batch.labels}
-        if (shapes := {name: arrays[name].shape for name in self._shapes}) != self._shapes:
-            self._shapes = shapes
-            self.reshape(*self._descriptions())
-            self._note_executors()
-        for name, rows, load in self._loaders:
-            load(arrays[name][rows])
+        self._outputs = {}
+        if data_batch is not self._preloaded:
+            if (shapes := self._shapes_of(data_batch)) != self._shapes:
+                self._shapes = shapes
+                self.reshape(*self._descriptions())
+                self._note_executors()
+            self._load(data_batch)
+        self._preloaded = None
         for executor in self._executors:
             executor.forward(is_train=is_train)
+
+    def preload(self, batch: Batch) -> None:
+        """Queue the next batch's copy now. The engine holds it back until the backward pass is done with the inputs."""
+        if self._shapes_of(batch) == self._shapes:
+            self._load(batch)
+            self._preloaded = batch
 
     def update(self) -> None:
         self._on_gradients(self._current)
@@ -94,12 +105,12 @@ class TrainingModule(mx.mod.Module):
         """`set_params` has given every value: MXNet would fill a missing one with zeros."""
 
     def read_outputs(self) -> Weights:
-        """The heads' outputs for the whole of the latest batch."""
-        outputs = {}
-        for position, head in enumerate(self.network.heads):
-            parts = [executor.outputs[position].asnumpy() for executor in self._executors]
-            outputs[head.output] = parts[0] if len(parts) == 1 else np.concatenate(parts)
-        return outputs
+        """The heads' outputs for the whole of the latest batch, copied once."""
+        if not self._outputs:
+            for position, head in enumerate(self.network.heads):
+                parts = [executor.outputs[position].asnumpy() for executor in self._executors]
+                self._outputs[head.output] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+        return self._outputs
 
     def get_params(self) -> tuple[Weights, Weights]:
         """The weights, and the statistics averaged over the devices.
@@ -128,6 +139,15 @@ class TrainingModule(mx.mod.Module):
             return {}
         parts = np.split(self._statistics_before.asnumpy(), np.cumsum([part.size for part in self._first_statistics]))
         return {name: part.reshape(shape) for (name, shape), part in zip(shapes.items(), parts, strict=False)}
+
+    def _shapes_of(self, batch: Batch) -> dict[str, tuple[int, ...]]:
+        arrays = {**batch.data, **batch.labels}
+        return {name: arrays[name].shape for name in self._shapes}
+
+    def _load(self, batch: Batch) -> None:
+        arrays = {**batch.data, **batch.labels}
+        for name, rows, load in self._loaders:
+            load(arrays[name][rows])
 
     def _descriptions(self) -> list[list[Any]]:
         groups = (self.network.inputs, self.network.labels)
