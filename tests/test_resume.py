@@ -139,6 +139,19 @@ def test_a_new_run_never_overwrites_and_resume_picks_the_newest(mxtrain):
     assert (saved_epochs("runs/tiny"), saved_epochs("runs/tiny-2")) == ([1], [1, 2])
 
 
+def test_resume_passes_over_the_run_of_a_config_with_a_numbered_name(mxtrain):
+    for name in ("net.yaml", "net-20.yaml"):
+        mxtrain("--config", write_config(name, epochs=1))
+    mxtrain("--config", "net.yaml", "--resume", "--epochs", "2")
+    assert (saved_epochs("runs/net"), saved_epochs("runs/net-20")) == ([1, 2], [1])
+    # A resume from the folder's own config leaves it a run of net.yaml.
+    mxtrain("--config", "net.yaml")
+    mxtrain("--run-dir", "runs/net-21", "--resume", "--epochs", "2")
+    assert "no run to resume" in mxtrain("--config", write_config("net-21.yaml"), "--resume", status=2).stderr
+    mxtrain("--config", "net.yaml", "--resume", "--epochs", "3")
+    assert saved_epochs("runs/net-21") == [1, 2, 3]
+
+
 def test_a_finished_run_is_left_as_it_is(mxtrain, finished):
     mxtrain("--config", "tiny.yaml", "--run-dir", "run", "--resume", "auto")
     for file in Path("original").iterdir():

@@ -62,7 +62,7 @@ def train(
                     run_log.write_to(folder.log)
                     built_in = build_hooks(plan.config.monitor, plan.config.health, folder.path)
                     run.hooks = {f"mxtrain.{type(hook).__name__}": hook for hook in built_in} | plan.user_hooks
-                status = _train(run, folder, stop) if _prepare(run, folder, wanted) else 0
+                status = _train(run, folder, stop) if _prepare(run, folder, name, wanted) else 0
                 _sum_up(run, folder)
                 return Outcome(folder.path, status, run.progress.history)
 
@@ -98,7 +98,7 @@ def _shared_folder(plan: Plan, name: str, given: Path | None, resume: str | None
         yield folder
 
 
-def _prepare(run: LiveRun, folder: RunFolder, wanted: str | None) -> bool:
+def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> bool:
     """Bring the run and its folder to the point where training goes on. False if nothing is left to train."""
     plan, team = run.plan, run.team
     log.info(f"Run folder: {folder.path}")
@@ -118,7 +118,7 @@ def _prepare(run: LiveRun, folder: RunFolder, wanted: str | None) -> bool:
     if team.leads:
         replaced = [folder.config, folder.symbol, folder.facts, folder.metrics, folder.best]
         folder.store.set_aside_after(entry, replaced, even_alone=not folder.facts.exists())  # then they are not ours
-        folder.describe(as_yaml(plan.config), plan.network.symbol.tojson(), plan.data.description())
+        folder.describe(name, as_yaml(plan.config), plan.network.symbol.tojson(), plan.data.description())
         folder.record(run.progress.history, plan.best_goal, "all")
     if isinstance(run.updates, AsynchronousUpdates):
         done = run.progress.epoch * plan.schedule.updates_per_epoch + run.progress.batch // plan.config.accumulate

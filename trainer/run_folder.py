@@ -41,12 +41,18 @@ class RunFolder:
 
     def check_version(self) -> None:
         """Refuse a folder that a later release wrote. A damaged `run.json` is simply written again."""
-        with contextlib.suppress(FileNotFoundError, ValueError, LookupError, TypeError):
-            check_format_version(json.loads(self.facts.read_bytes())["format_version"], self.facts)
+        if isinstance(version := self._fact("format_version"), int):
+            check_format_version(version, self.facts)
 
-    def describe(self, config_text: str, symbol_text: str, data: dict[str, Any]) -> None:
+    def started_as(self) -> str | None:
+        """The name of the config that began this run, if the folder says."""
+        return name if isinstance(name := self._fact("name"), str) else None
+
+    def describe(self, name: str, config_text: str, symbol_text: str, data: dict[str, Any]) -> None:
         """Write what it takes to repeat the run, and to use its checkpoints."""
-        write_whole(self.facts, json.dumps({"format_version": FORMAT_VERSION, "data": data}, indent=1) + "\n")
+        first_name = self.started_as() if self.facts.exists() else name
+        facts = {"format_version": FORMAT_VERSION, "name": first_name, "data": data}
+        write_whole(self.facts, json.dumps(facts, indent=1) + "\n")
         write_whole(self.config, config_text)
         write_whole(self.symbol, symbol_text)
 
@@ -71,6 +77,11 @@ class RunFolder:
         if isinstance(keep, int):
             self.store.prune(keep, best["epoch"] if best else None)
         return best
+
+    def _fact(self, key: str) -> Any:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+            return json.loads(self.facts.read_bytes())[key]
+        return None
 
 
 @contextlib.contextmanager
@@ -105,9 +116,13 @@ def claimed(name: str, given: Path | None, resume: str | None) -> Iterator[RunFo
 
 
 def newest_run(name: str) -> Path | None:
-    """The last of `runs/NAME`, `runs/NAME-2`, ... that exists."""
-    numbered = _numbered_runs(name)
-    return numbered[max(numbered)] if numbered else None
+    """The last of `runs/NAME`, `runs/NAME-2`, ... that exists, and was not named after another config."""
+    for _, path in sorted(_numbered_runs(name).items(), reverse=True):
+        # `runs/resnet-20` may be the first run of resnet-20.yaml, and not the twentieth of resnet.yaml.
+        owner = RunFolder(path).started_as() or name
+        if owner == name or path not in _numbered_runs(owner).values():
+            return path
+    return None
 
 
 def _numbered_runs(name: str) -> dict[int, Path]:

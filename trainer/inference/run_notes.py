@@ -11,9 +11,9 @@ from iterators.source import DataInfo, Shape
 from mxcompat.errors import InputError, did_you_mean
 from mxcompat.files import read_text
 from trainer.checkpoints.locate import Checkpoint
+from trainer.checkpoints.state import check_format_version
 from trainer.checkpoints.tensor import shape_text
 
-FORMAT_VERSION = 1
 MAX_RUN_BYTES = 2**28
 MAX_SAMPLE_VALUES = 2**29
 Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None  # the first input's, or several by name
@@ -26,8 +26,7 @@ def read_data_info(checkpoint: Checkpoint) -> DataInfo:
     path = checkpoint.run / "run.json"
     try:
         notes = json.loads(read_text(path, MAX_RUN_BYTES))
-        if notes["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{path} was written by a later release of mxtrain; upgrade to read it")
+        check_format_version(notes["format_version"], path)
         data = _with_tuples(notes["data"])
         data["preprocessing"] = {name: Preprocessing(**each) for name, each in data["preprocessing"].items()}
         return DataInfo(**data)
