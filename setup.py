@@ -27,7 +27,7 @@ setup(
     python_requires=">=3.10,<3.13",
     # Users keep folders named tools/ and configs/ of their own, so ours are installed inside `trainer`.
     packages=[
-        *find_packages(include=["trainer*", "iterators*", "symbols*", "mxcompat*"]),
+        *find_packages(include=["trainer*", "iterators*", "symbols*", "mxcompat*", "mxbase*"]),
         "trainer.tools",
         "trainer.configs",
         "trainer.configs.samples.fashion_mnist",

@@ -19,7 +19,7 @@ from benchmarks import faults
 from benchmarks.harness import Settings
 from trainer.config.loader import as_yaml, load_config
 from trainer.monitor.findings import read_findings
-from trainer.run import train
+from trainer.training.run import train
 
 SEEDS = (0, 1, 2)
 

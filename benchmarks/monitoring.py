@@ -11,9 +11,9 @@ from tensorboardX import SummaryWriter
 
 from benchmarks.harness import Settings, compare
 from mxcompat.engine import mx
+from symbols.graph.heads import find_heads
 from symbols.model import Task
 from symbols.registry import MODELS
-from trainer.heads import find_heads
 from trainer.monitor import Monitor
 from trainer.monitor.build import build_hooks
 from trainer.monitor.charts import write_tensors

@@ -12,7 +12,7 @@ import numpy as np
 
 import trainer
 from benchmarks.command import MXTRAIN, output_of
-from iterators.record_set import RecordSet
+from iterators.records.record_set import RecordSet
 from mxcompat.environment import usable_cores
 
 HELD_OUT = 10_000

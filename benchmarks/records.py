@@ -15,10 +15,10 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import Settings, compare
-from iterators.image_record import ImageRecordSource
-from iterators.record_options import ImageRecordOptions
-from iterators.record_scan import scan_records
-from iterators.recordio import writing_records
+from iterators.records.options import ImageRecordOptions
+from iterators.records.recordio import writing_records
+from iterators.records.scan import scan_records
+from iterators.records.source import ImageRecordSource
 from iterators.source import Feeding
 from mxcompat.engine import mx
 

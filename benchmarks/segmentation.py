@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import Settings, compare
-from iterators.segmentation import SegmentationOptions, SegmentationSource
+from iterators.lists.segmentation import SegmentationOptions, SegmentationSource
 from iterators.source import Feeding
 
 SAMPLES, BATCH, CROP, IGNORE = 64, 8, 320, 255

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from iterators.source import Feeding
-from mxcompat.errors import InputError
-from mxcompat.files import read_text
+from mxbase.errors import InputError
+from mxbase.files import read_text
 
 CLASSES_FILE = "classes.txt"
 MAX_CLASSES = 1 << 24  # float32 labels cannot tell larger neighbours apart
@@ -63,7 +63,7 @@ def check_classes(
         raise InputError(
             f"{name_sample(int(samples[0]))} has the label {float(labels.flat[wrong.argmax()]):g}, but with "
             f"{num_classes} classes a label is a whole number from 0 to {num_classes - 1} "
-            f"({len(samples):,} of {len(labels):,} samples are wrong); mend the labels or data.num_classes"
+            f"({len(samples):,} of {len(labels):,} samples are wrong); fix the labels or data.num_classes"
         )
 
 

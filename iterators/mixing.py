@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from iterators.source import Batch
-from mxcompat.options import Options
+from mxbase.options import Options
 
 
 class MixingOptions(Options):

@@ -1,9 +1,9 @@
 """The kinds of data that a config's `type` can name."""
 
-from iterators.array import ArraySource
-from iterators.image_record import ImageRecordSource
-from iterators.multi_input import MultiInputSource
-from iterators.segmentation import SegmentationSource
+from iterators.arrays.source import ArraySource
+from iterators.lists.multi_input import MultiInputSource
+from iterators.lists.segmentation import SegmentationSource
+from iterators.records.source import ImageRecordSource
 from iterators.source import Source
 
 SOURCES: dict[str, type[Source]] = {

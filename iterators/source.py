@@ -8,8 +8,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from iterators.preprocessing import Preprocessing
-from mxcompat.options import Options
+from iterators.images.preprocessing import Preprocessing
+from mxbase.options import Options
 
 Shape = tuple[int, ...]
 

@@ -13,8 +13,8 @@ import numpy as np
 
 from iterators.classes import MAX_CLASSES
 from iterators.source import Batch, DataInfo, Feeding, Shape, Source
-from mxcompat.errors import InputError
-from mxcompat.usercode import blaming, call_with_options, load_reference
+from mxbase.errors import InputError
+from mxbase.usercode import blaming, call_with_options, load_reference
 
 MAX_BATCHES = 1_000_000
 _LONG_COUNT = 1000
@@ -65,7 +65,7 @@ class UserSource(Source):
             if value != self.info.ignore_label and not (0 <= value < num_classes and value.is_integer()):
                 raise InputError(
                     f"{self._reference}: sample {sample} has the {label} {value:g}, but with {num_classes} classes a "
-                    f"label is a whole number from 0 to {num_classes - 1}; mend the labels or data.num_classes, or "
+                    f"label is a whole number from 0 to {num_classes - 1}; fix the labels or data.num_classes, or "
                     "set ignore_label beside the iterator's type"
                 )
 

@@ -1,4 +1,4 @@
-"""Faults of the installation, each with its mend. `doctor` lists them, and training checks them before it binds."""
+"""Faults of the installation, each with its fix. `doctor` lists them, and training checks them before it binds."""
 
 import importlib.metadata
 import re
@@ -26,7 +26,7 @@ def installation_faults() -> list[str]:
 
 
 def explain_import_failure(error: Exception) -> str:
-    """The mend for an error that `import mxnet` raised."""
+    """The fix for an error that `import mxnet` raised."""
     if faults := installation_faults():
         return "; ".join(faults)
     if isinstance(error, ModuleNotFoundError):
@@ -37,12 +37,12 @@ def explain_import_failure(error: Exception) -> str:
         return f"MXNet cannot be imported ({type(error).__name__}: {error}); install it again"
     library, stem = missing.groups()
     if stem == "libcuda":
-        mend = "install the NVIDIA driver (in Docker, pass --gpus all), or install mxtrain without MXTRAIN_GPU"
+        fix = "install the NVIDIA driver (in Docker, pass --gpus all), or install mxtrain without MXTRAIN_GPU"
     elif stem in _SYSTEM_PACKAGES:
-        mend = f"install it from your system's packages, on Debian or Ubuntu: apt-get install {_SYSTEM_PACKAGES[stem]}"
+        fix = f"install it from your system's packages, on Debian or Ubuntu: apt-get install {_SYSTEM_PACKAGES[stem]}"
     else:
-        mend = f"CUDA's libraries come with the GPU install: {GPU_INSTALL}"
-    return f"MXNet needs the library {library}, which is missing; {mend}"
+        fix = f"CUDA's libraries come with the GPU install: {GPU_INSTALL}"
+    return f"MXNet needs the library {library}, which is missing; {fix}"
 
 
 def gpu_faults(cards: list[cuda.Card], cuda_build: bool, visible: int) -> list[str]:

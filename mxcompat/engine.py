@@ -6,8 +6,8 @@ import importlib
 import os
 from typing import Any
 
+from mxbase.errors import InputError
 from mxcompat import cuda, diagnosis, environment
-from mxcompat.errors import InputError
 
 
 def _import_mxnet() -> Any:

@@ -8,12 +8,12 @@ import yaml
 from pydantic_core import to_jsonable_python
 
 from iterators.registry import SOURCES
-from mxcompat.options import Options
+from mxbase.options import Options
 from symbols.registry import MODELS
 from trainer.config.schema import Config
-from trainer.initializer import initializer_types
-from trainer.optimizer import OptimizerOptions, optimizer_types
-from trainer.schedule import SCHEDULES
+from trainer.optim.initializers import initializer_types
+from trainer.optim.optimizers import OptimizerOptions, optimizer_types
+from trainer.optim.schedule import SCHEDULES
 
 PAGE = Path(__file__).parent.parent / "docs/config.md"
 MARK = "<!-- The rest of this page is written by scripts/config_reference.py. -->\n"

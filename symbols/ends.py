@@ -3,8 +3,8 @@
 import math
 from typing import Any
 
+from mxbase.errors import InputError
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
 from symbols.model import Task
 
 

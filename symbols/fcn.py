@@ -4,8 +4,8 @@ from typing import Any, Literal
 
 from pydantic import Field, PositiveInt
 
+from mxbase.options import Options
 from mxcompat.engine import mx
-from mxcompat.options import Options
 from symbols import blocks, ends
 from symbols.model import Task
 

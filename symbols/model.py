@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mxcompat.options import Options
+from mxbase.options import Options
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,9 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
+from mxbase.errors import InputError
+from mxbase.options import Options
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from mxcompat.options import Options
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
 from symbols.model import Task

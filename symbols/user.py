@@ -4,9 +4,9 @@ import inspect
 from collections.abc import Mapping
 from typing import Any
 
+from mxbase.errors import InputError
+from mxbase.usercode import call_with_options, load_reference
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from mxcompat.usercode import call_with_options, load_reference
 from symbols.model import Task
 
 
@@ -37,11 +37,11 @@ def build_from_factory(reference: str, options: Mapping[str, Any], task: Task) -
     with mx.name.NameManager():
         symbol = call_with_options(reference, factory, options, offered)
     if not isinstance(symbol, mx.sym.Symbol):
-        raise InputError(f"{reference} returned {type(symbol).__name__}, not a Symbol; {_mend(symbol)}")
+        raise InputError(f"{reference} returned {type(symbol).__name__}, not a Symbol; {_advice(symbol)}")
     return symbol
 
 
-def _mend(returned: Any) -> str:
+def _advice(returned: Any) -> str:
     if isinstance(returned, list | tuple):
         return "return one symbol, or mx.sym.Group([...]) for several heads"
     if isinstance(returned, mx.gluon.Block):

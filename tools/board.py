@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.board import write_board
+    from trainer.inference.board import write_board
 
     options = {"weights": args.weights, "outputs": args.outputs, "out": args.out, "epoch": args.epoch}
     folder = write_board(args.checkpoint, args.inputs, **options, **inference_options(args))

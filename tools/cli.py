@@ -1,4 +1,4 @@
-"""Picks the command, and turns failures that users can mend into a message and an exit status.
+"""Picks the command, and turns failures that users can fix into a message and an exit status.
 
 A command's module has `add_arguments(parser)` and `run(args) -> int`, and imports heavy libraries only inside `run`.
 It may also have `respell(argv)`, for spellings that argparse cannot take.
@@ -9,7 +9,7 @@ import importlib
 import os
 import sys
 
-from mxcompat.errors import InputError, did_you_mean
+from mxbase.errors import InputError, did_you_mean
 from trainer import __version__
 
 from .console import log_to_console
@@ -31,7 +31,7 @@ COMMANDS = {
     "launch": "start a distributed run on this machine",
     "speed": "time a config's data pipeline or its compute alone",
     "find-lr": "try a range of learning rates and suggest one",
-    "doctor": "show what is installed and how to mend it",
+    "doctor": "show what is installed and how to fix it",
 }
 BAD_INPUT = 2
 INTERRUPTED = 130

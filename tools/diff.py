@@ -4,8 +4,8 @@ import argparse
 from collections import Counter
 from typing import Any
 
-from mxcompat.errors import InputError
-from trainer.text_table import format_table, number_text, percent_text
+from mxbase.errors import InputError
+from mxbase.text_table import format_table, number_text, percent_text
 
 from .arguments import add_json, add_only, print_json
 

@@ -1,11 +1,11 @@
-"""What is installed, what it can run on, and how to mend it."""
+"""What is installed, what it can run on, and how to fix it."""
 
 import argparse
 import importlib.metadata
 import platform
 
+from mxbase.errors import InputError
 from mxcompat import cuda, diagnosis, environment
-from mxcompat.errors import InputError
 from trainer import __version__
 
 _PACKAGES = ("numpy", "opencv-python-headless", "tensorboardX", "tensorboard", "onnx", "onnxruntime")
@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     faults = diagnosis.installation_faults()
     try:
         from mxcompat.engine import mx
-        from trainer import devices
+        from trainer.backends import devices
     except InputError as error:
         faults = faults or [str(error)]
     else:

@@ -3,7 +3,7 @@
 import argparse
 import math
 
-from trainer.text_table import format_table
+from mxbase.text_table import format_table
 
 from .arguments import add_checkpoint, add_inference, add_json, inference_options, print_json
 

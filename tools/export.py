@@ -2,7 +2,7 @@
 
 import argparse
 
-from trainer.text_table import printable
+from mxbase.text_table import printable
 
 from .arguments import add_checkpoint, add_network, shapes_of
 

@@ -2,7 +2,7 @@
 
 import argparse
 
-from trainer.text_table import format_table
+from mxbase.text_table import format_table
 
 from .arguments import add_checkpoint, add_inference, add_inputs, inference_options
 

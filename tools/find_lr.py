@@ -4,8 +4,8 @@ import argparse
 import math
 from pathlib import Path
 
-from mxcompat.errors import InputError
-from mxcompat.files import write_whole
+from mxbase.errors import InputError
+from mxbase.files import write_whole
 
 from .config_arguments import add_config_arguments, overrides
 from .console import log_to_console

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 
 _SWITCHES = {
     "list": "write lists of the images under ROOT, and pack nothing",
@@ -39,8 +39,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from iterators import packing
-    from iterators.images import IMAGE_SUFFIXES
+    from iterators.images.decoding import IMAGE_SUFFIXES
+    from iterators.records import packing
 
     if args.list:
         train_ratio = 1 - args.test_ratio if args.train_ratio is None else args.train_ratio

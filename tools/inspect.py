@@ -4,7 +4,7 @@ import argparse
 import sys
 from typing import Any
 
-from trainer.text_table import format_table, number_text, percent_text, printable
+from mxbase.text_table import format_table, number_text, percent_text, printable
 
 from .arguments import add_checkpoint, add_json, add_only, print_json
 

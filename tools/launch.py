@@ -2,7 +2,7 @@
 
 import argparse
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 
 from . import train
 

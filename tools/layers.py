@@ -14,8 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from symbols.graph.layers import format_layers, totals
     from trainer.inference.layers import list_layers
-    from trainer.layer_table import format_layers, totals
 
     layers = list_layers(args.checkpoint, epoch=args.epoch, symbol=args.symbol, shape=shapes_of(args))
     if args.json:

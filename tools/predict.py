@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, TextIO
 
-from mxcompat.errors import InputError
-from trainer.output_files import writing
-from trainer.text_table import printable
+from mxbase.errors import InputError
+from mxbase.output_files import writing
+from mxbase.text_table import printable
 
 from .arguments import add_checkpoint, add_inference, add_inputs, inference_options
 

@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from iterators import datasets
+    from iterators.datasets import known as datasets
 
     datasets.check_name(args.name)
     out = args.out or Path("data", args.name)

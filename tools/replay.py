@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 
 DIVERGED = 3
 
@@ -15,8 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from mxcompat.engine import mx
+    from symbols.graph.files import engine_message
     from trainer.monitor.postmortem import find_culprit, load_step
-    from trainer.symbol_files import engine_message
 
     step = load_step(args.folder)
     print(f"Step {step.step} (epoch {step.epoch}), sample ids: {' '.join(map(str, step.ids))}")

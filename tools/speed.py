@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.run import describe_plan
+    from trainer.training.run import describe_plan
     from trainer.trials.steps import trial_plan
     from trainer.trials.throughput import compute_rate, data_rate
 

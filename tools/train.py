@@ -6,8 +6,8 @@ import sys
 import traceback
 from pathlib import Path
 
+from mxbase.errors import InputError
 from mxcompat import environment
-from mxcompat.errors import InputError
 
 from .config_arguments import add_config_arguments, overrides
 from .console import log_to_console
@@ -33,7 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.distributed import cluster, service
+    from trainer.backends.mxnet import service
+    from trainer.distributed import cluster
 
     environment.apply_defaults()  # before NumPy loads its own OpenBLAS
     log_to_console(narrating=True)
@@ -48,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
 
         print(profile(config, overrides(args), args.profile, Path(args.run_dir or ".")))
         return 0
-    from trainer.run import train
+    from trainer.training.run import train
 
     try:
         return train(config, overrides(args), run_dir=args.run_dir, resume=args.resume).status
@@ -69,11 +70,11 @@ def _config_file(args: argparse.Namespace) -> str | Path:
 
 
 def _dry_run(config: str | Path, settings: list[str]) -> int:
-    from trainer.assembly import planned
+    from symbols.graph.layers import describe_layers, format_layers
     from trainer.config.loader import load_config
     from trainer.distributed.cluster import find_placement
-    from trainer.layer_table import describe_layers, format_layers
-    from trainer.run import describe_plan
+    from trainer.training.plan import planned
+    from trainer.training.run import describe_plan
 
     loaded = load_config(config, settings)
     print(f"Config: {loaded.path}")
@@ -88,8 +89,8 @@ def _dry_run(config: str | Path, settings: list[str]) -> int:
 
 def _abandon_job(error: BaseException) -> None:
     """A worker that exits in the usual way first waits for all the others, who are waiting for it."""
-    from trainer.loop import Diverged
-    from trainer.run import DIVERGED
+    from trainer.training.loop import Diverged
+    from trainer.training.run import DIVERGED
 
     status = 1
     if isinstance(error, InputError | OSError):

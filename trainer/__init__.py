@@ -12,7 +12,7 @@ if not (Path(__file__).parent / "tools").is_dir():
 
 # The public calls, each imported on first use: most of them load MXNet, which takes seconds.
 _EXPORTS = {
-    "train": "trainer.run",
+    "train": "trainer.training.run",
     "inspect_checkpoint": "trainer.checkpoints.summary",
     "read_weights": "trainer.checkpoints.reading",
     "dump_checkpoint": "trainer.checkpoints.dumping",
@@ -22,8 +22,8 @@ _EXPORTS = {
     "extract": "trainer.inference.extraction",
     "evaluate": "trainer.inference.evaluation",
     "export_onnx": "trainer.inference.onnx_export",
-    "write_board": "trainer.board",
-    "InputError": "mxcompat.errors",
+    "write_board": "trainer.inference.board",
+    "InputError": "mxbase.errors",
 }
 __all__ = list(_EXPORTS)
 

@@ -10,12 +10,12 @@ from typing import TextIO
 
 import numpy as np
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
+from mxbase.output_files import writing
+from mxbase.text_table import printable
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import Globs, read_tensors
 from trainer.checkpoints.tensor import Tensor, chunks
-from trainer.output_files import writing
-from trainer.text_table import printable
 
 BIAS_WORDS = {"weight": "bias", "weights": "biases", "kernel": "bias", "W": "b", "w": "b"}
 _WEIGHT_WORD = re.compile(rf"(?<![A-Za-z])({'|'.join(BIAS_WORDS)})(?![A-Za-z])")

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from mxcompat.errors import InputError, did_you_mean
-from mxcompat.files import read_text
+from mxbase.errors import InputError, did_you_mean
+from mxbase.files import read_text
 
 Epoch = int | str | None  # a number, "latest" or "best"
 RUN_PREFIX = "model"

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from mxcompat.options import Options
+from mxbase.options import Options
 
 
 class CheckpointOptions(Options):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 from trainer.checkpoints.tensor import MAX_AXES, Tensor, is_plausible, map_file, shape_text
 
 FILE_MAGIC = 0x112

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mxcompat.errors import match_globs
+from mxbase.errors import match_globs
 from trainer.checkpoints.locate import Checkpoint, Epoch, locate
 from trainer.checkpoints.params import read_params_tensors
 from trainer.checkpoints.tensor import Tensor

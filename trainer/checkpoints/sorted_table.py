@@ -7,7 +7,7 @@ from pathlib import Path
 import cramjam
 import google_crc32c
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 from trainer.checkpoints.locate import TABLE_MAGIC
 from trainer.checkpoints.params import MAX_TENSORS
 from trainer.checkpoints.tensor import map_file

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from mxcompat.errors import InputError
-from mxcompat.files import flush_to_disk, write_whole
+from mxbase.errors import InputError
+from mxbase.files import flush_to_disk, write_whole
 from trainer.checkpoints.params import read_params_tensors
 
 FORMAT_VERSION = 1

@@ -6,7 +6,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 from trainer.checkpoints.locate import RUN_PREFIX, locate
 from trainer.checkpoints.state import DamagedCheckpoint, Saved, read_checkpoint, state_path, write_checkpoint
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import Globs, read_tensors
 from trainer.checkpoints.tensor import Tensor

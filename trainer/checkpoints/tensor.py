@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 
 MAX_AXES = 32  # NumPy's own limit
 MAX_VALUES = 2**48

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 from trainer.checkpoints.locate import tensorflow_files
 from trainer.checkpoints.sorted_table import Cursor, Damage, masked_checksum, read_table
 from trainer.checkpoints.tensor import Tensor, is_plausible, map_file, shape_text

@@ -7,8 +7,8 @@ from typing import Any
 
 import yaml
 
-from mxcompat.errors import InputError
-from mxcompat.files import read_text
+from mxbase.errors import InputError
+from mxbase.files import read_text
 
 MAX_BYTES = 1_000_000
 MAX_DEPTH = 32

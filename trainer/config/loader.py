@@ -11,7 +11,7 @@ import yaml
 from pydantic import ValidationError
 
 import trainer
-from mxcompat.errors import InputError, did_you_mean
+from mxbase.errors import InputError, did_you_mean
 from trainer.config.document import Document, KeyPath, dotted, parse_setting, read_document
 
 if TYPE_CHECKING:

@@ -4,23 +4,23 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field, model_validator
 
-from iterators.augment import AS_LIST
+from iterators.data import DataOptions
+from iterators.images.augment import AS_LIST
 from iterators.mixing import MixingOptions
-from mxcompat.options import Options
+from mxbase.components import Component, one_of
+from mxbase.options import Options
 from symbols.registry import MODELS
-from trainer.averaging import AveragingOptions
+from trainer.backends.devices import check_devices_text
 from trainer.checkpoints.options import CheckpointOptions
-from trainer.config.components import Component, one_of
-from trainer.data import DataOptions
-from trainer.devices import check_devices_text
 from trainer.distributed.team import CompressionOptions
-from trainer.finetune import FinetuneOptions
-from trainer.history import EarlyStoppingOptions
-from trainer.initializer import initializer_types
-from trainer.metrics import DEFAULT_METRICS, MetricOptions
+from trainer.metrics.history import EarlyStoppingOptions
+from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions
 from trainer.monitor.options import HealthOptions, MonitorOptions
-from trainer.optimizer import optimizer_types
-from trainer.schedule import SCHEDULES
+from trainer.optim.averaging import AveragingOptions
+from trainer.optim.initializers import initializer_types
+from trainer.optim.optimizers import optimizer_types
+from trainer.optim.schedule import SCHEDULES
+from trainer.training.finetune import FinetuneOptions
 
 ModelSection = Annotated[
     Component,

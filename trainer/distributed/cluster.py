@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
 
 # Together these keep every listener of the parameter server on this machine.
 LOOPBACK = {"DMLC_PS_ROOT_URI": "127.0.0.1", "DMLC_NODE_HOST": "127.0.0.1", "DMLC_INTERFACE": "lo"}

@@ -7,8 +7,8 @@ import subprocess
 import time
 from typing import Any
 
+from mxbase.signals import stop_requests
 from trainer.distributed import cluster
-from trainer.signals import stop_requests
 
 log = logging.getLogger("mxtrain")
 MAX_PROCESSES = 256

@@ -8,11 +8,12 @@ from typing import Any, Literal
 import numpy as np
 from pydantic import Field
 
+from mxbase.errors import InputError
+from mxbase.options import Options
 from mxcompat import private
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from mxcompat.options import Options
-from trainer.distributed import cluster, service
+from trainer.backends.mxnet import service
+from trainer.distributed import cluster
 
 
 class CompressionOptions(Options):

@@ -7,15 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from iterators.array import ArrayOptions, as_input
-from iterators.augment import Normaliser
-from iterators.npz import read_arrays
-from mxcompat.errors import InputError
+from iterators.arrays.npz import read_arrays
+from iterators.arrays.source import ArrayOptions, as_input
+from iterators.images.augment import Normaliser
+from mxbase.errors import InputError
+from symbols.graph.files import label_names
 from trainer.checkpoints.tensor import shape_text
 from trainer.inference.inputs import Item
 from trainer.inference.network import Network
 from trainer.inference.run_notes import main_input, read_run_config
-from trainer.symbol_files import label_names
 
 
 def read_array_items(source: Path | np.ndarray, network: Network) -> Iterator[Item]:

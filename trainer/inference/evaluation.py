@@ -9,21 +9,21 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from iterators.datasets import ensure_dataset
-from iterators.fields import ListOptions
-from iterators.lists import iter_rows
-from mxcompat.errors import InputError
+from iterators.data import feeding_for, open_source
+from iterators.datasets.known import ensure_dataset
+from iterators.lists.fields import ListOptions
+from iterators.lists.rows import iter_rows
+from mxbase.errors import InputError
+from symbols.graph.heads import REGRESSORS, OutputHead, find_heads
 from trainer.checkpoints.locate import Checkpoint, locate
 from trainer.checkpoints.reading import as_globs
-from trainer.data import feeding_for, open_source
-from trainer.heads import REGRESSORS, OutputHead, find_heads
 from trainer.inference.feeding import Feeder, InferenceOptions
 from trainer.inference.inputs import Input, as_sources, is_list
 from trainer.inference.labels import Labeller
 from trainer.inference.network import Network
 from trainer.inference.prediction import ClassNames, main_output, names_of_classes, softmax
 from trainer.inference.run_notes import read_run_config
-from trainer.metrics import DEFAULT_METRICS, MetricOptions, Scorer
+from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions, Scorer
 
 VOID = 255  # the usual mask value for "no class"
 Metrics = Sequence[MetricOptions]

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
+from mxbase.output_files import writing
 from trainer.checkpoints.reading import Globs
 from trainer.checkpoints.tensor import shape_text
 from trainer.inference.feeding import Feeder, InferenceOptions
 from trainer.inference.inputs import Input, as_sources
 from trainer.inference.pictures import PictureFolder
 from trainer.monitor import drawing
-from trainer.output_files import writing
 
 
 def extract(

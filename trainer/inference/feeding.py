@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from iterators.images import decode_image, read_image
-from iterators.preprocessing import Preprocessing
-from mxcompat.errors import InputError
+from iterators.images.decoding import decode_image, read_image
+from iterators.images.preprocessing import Preprocessing
+from mxbase.errors import InputError
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.tensor import shape_text
 from trainer.inference.arrays import read_array_items

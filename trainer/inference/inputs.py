@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from iterators.images import IMAGE_SUFFIXES, find_images
-from iterators.lists import iter_rows, parse_image_row
-from iterators.recordio import name_record, read_records
-from mxcompat.errors import InputError
+from iterators.images.decoding import IMAGE_SUFFIXES, find_images
+from iterators.lists.rows import iter_rows, parse_image_row
+from iterators.records.recordio import name_record, read_records
+from mxbase.errors import InputError
 
 Input = str | Path | np.ndarray
 
@@ -86,8 +86,8 @@ def _listed(path: Path, root: str | Path | None) -> Iterator[Item]:
     folders = [Path(root).expanduser()] if root else [path.parent, Path()]
     folder = next((folder for folder in folders if (folder / first[1]).is_file()), None)
     if folder is None:
-        mend = "name the images' folder with --root" if first[2] else "separate fields with tabs, and check --root"
-        raise InputError(f"{path}:{first[0]}: there is no image {folders[0] / first[1]}; {mend}")
+        fix = "name the images' folder with --root" if first[2] else "separate fields with tabs, and check --root"
+        raise InputError(f"{path}:{first[0]}: there is no image {folders[0] / first[1]}; {fix}")
     for line, image, label in itertools.chain([first], rows):
         yield Item(image, f"{path}:{line}", folder / image, label=folder / label if isinstance(label, str) else label)
 

@@ -9,9 +9,9 @@ from typing import Any
 import cv2
 import numpy as np
 
-from iterators.masks import read_mask
-from mxcompat.errors import InputError, did_you_mean
-from trainer.heads import OutputHead
+from iterators.images.masks import read_mask
+from mxbase.errors import InputError, did_you_mean
+from symbols.graph.heads import OutputHead
 from trainer.inference.feeding import Feeder, Sample
 from trainer.inference.inputs import read_items
 

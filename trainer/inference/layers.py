@@ -2,13 +2,13 @@
 
 from pathlib import Path
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
+from symbols.graph.files import label_names, load_symbol
+from symbols.graph.inference import weight_names
+from symbols.graph.layers import Layer, describe_layers
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import read_tensors
-from trainer.inference.graph import weight_names
 from trainer.inference.run_notes import Shapes, input_shapes, read_data_info
-from trainer.layer_table import Layer, describe_layers
-from trainer.symbol_files import label_names, load_symbol
 
 
 def list_layers(

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from mxbase.errors import InputError, match_globs
 from mxcompat.engine import mx
-from mxcompat.errors import InputError, match_globs
+from symbols.graph.files import Shape, explaining, infer_shapes, label_names, load_symbol
+from symbols.graph.inference import for_inference, output_meanings, usable_outputs, weight_names, with_unique_names
+from trainer.backends.devices import check_devices_text, choose_devices
 from trainer.checkpoints.locate import Checkpoint
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors
 from trainer.checkpoints.tensor import shape_text
-from trainer.devices import check_devices_text, choose_devices
-from trainer.inference.graph import for_inference, output_meanings, usable_outputs, weight_names, with_unique_names
 from trainer.inference.run_notes import read_data_info
-from trainer.symbol_files import Shape, explaining, infer_shapes, label_names, load_symbol
 
 
 class Network:

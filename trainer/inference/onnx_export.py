@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
+from mxbase.output_files import writing
+from symbols.graph.files import Shape
+from symbols.graph.heads import operators_of
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import Globs
-from trainer.heads import operators_of
 from trainer.inference.network import Network
 from trainer.inference.run_notes import Shapes, input_shapes
-from trainer.output_files import writing
-from trainer.symbol_files import Shape
 
 CHECKED_BATCH_SIZES = (1, 3)
 TOLERANCE = 1e-3  # as a share of an output's largest value
@@ -55,11 +55,11 @@ def export_onnx(
 
 
 def _require_libraries() -> None:
-    mend = "pip install 'onnx<1.19' onnxruntime (the extra `onnx` of mxtrain)"
+    fix = "pip install 'onnx<1.19' onnxruntime (the extra `onnx` of mxtrain)"
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise InputError(f"export needs two more packages: {mend}")
+        raise InputError(f"export needs two more packages: {fix}")
     if not importlib.util.find_spec("onnx.mapping"):
-        raise InputError(f"this onnx is too new for MXNet's exporter: {mend}")
+        raise InputError(f"this onnx is too new for MXNet's exporter: {fix}")
 
 
 def _random_batch(network: Network, shapes: Mapping[str, Shape], rows: int) -> dict[str, np.ndarray]:

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 import onnx
 
+from mxbase.errors import InputError
 from mxcompat import private
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from symbols.graph import graph_of, symbol_of
-from trainer.inference.graph import is_set
+from symbols.graph.files import Shape, infer_shapes
+from symbols.graph.inference import is_set
+from symbols.graph.rewrites import graph_of, symbol_of
 from trainer.inference.network import Network
-from trainer.symbol_files import Shape, infer_shapes
 
 OPSET = 13
 IR_VERSION = 7  # the file format that came with that opset

@@ -6,8 +6,8 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from mxcompat.errors import InputError
-from mxcompat.files import replacing
+from mxbase.errors import InputError
+from mxbase.files import replacing
 
 SIGNATURE = b"Software\0mxtrain"
 MAX_NAME_CHARACTERS = 60  # of up to four bytes each, in a file name of at most 255

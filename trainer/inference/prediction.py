@@ -10,9 +10,9 @@ import cv2
 import numpy as np
 
 from iterators.classes import read_class_names
-from mxcompat.errors import InputError
+from mxbase.errors import InputError
+from symbols.graph.heads import find_heads
 from trainer.checkpoints.tensor import shape_text
-from trainer.heads import find_heads
 from trainer.inference.feeding import Feeder, InferenceOptions, Sample
 from trainer.inference.inputs import Input
 from trainer.inference.network import Network

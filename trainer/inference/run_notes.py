@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from iterators.preprocessing import Preprocessing
+from iterators.images.preprocessing import Preprocessing
 from iterators.source import DataInfo, Shape
-from mxcompat.errors import InputError, did_you_mean
-from mxcompat.files import read_text
+from mxbase.errors import InputError, did_you_mean
+from mxbase.files import read_text
 from trainer.checkpoints.locate import Checkpoint
 from trainer.checkpoints.state import check_format_version
 from trainer.checkpoints.tensor import shape_text

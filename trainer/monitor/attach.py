@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from mxbase.errors import InputError
 from mxcompat import private
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from trainer.heads import find_heads
-from trainer.metrics import DEFAULT_METRICS, Scorer
+from symbols.graph.heads import find_heads
+from trainer.metrics.scorer import DEFAULT_METRICS, Scorer
 from trainer.monitor.build import build_hooks, check_options
 from trainer.monitor.events import Event, Hook, RunInfo, Samples
 from trainer.monitor.options import HealthOptions, MonitorOptions

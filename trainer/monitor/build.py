@@ -4,8 +4,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from trainer.monitor.anatomy import Graph
 from trainer.monitor.events import Hook
-from trainer.monitor.graph import Graph
 from trainer.monitor.monitoring import Monitoring
 from trainer.monitor.options import HealthOptions, MonitorOptions
 from trainer.monitor.selection import select

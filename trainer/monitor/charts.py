@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tensorboardX import summary
 
-from mxcompat.files import replacing
+from mxbase.files import replacing
 from trainer.monitor import stats
 from trainer.monitor.events import Event, Hook
 from trainer.monitor.graph_def import graph_def

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from mxcompat.files import write_whole
+from mxbase.files import write_whole
 
 
 class FatalFinding(Exception):

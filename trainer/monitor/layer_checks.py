@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer.monitor import stats
-from trainer.monitor.graph import Graph
+from trainer.monitor.anatomy import Graph
 from trainer.monitor.snapshot import Snapshot
 
 Verdict = tuple[str | None, str] | None

@@ -2,8 +2,8 @@
 
 from pydantic import Field, field_validator
 
-from mxcompat.errors import did_you_mean
-from mxcompat.options import Names, Options
+from mxbase.errors import did_you_mean
+from mxbase.options import Names, Options
 
 CHECKS = (
     "dead_relu",

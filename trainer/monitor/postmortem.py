@@ -11,19 +11,19 @@ import numpy as np
 from safetensors import SafetensorError
 from safetensors.numpy import load, save
 
+from mxbase.errors import InputError
+from mxbase.files import read_text, write_whole
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from mxcompat.files import read_text, write_whole
-from trainer.devices import split_batch
+from symbols.graph.files import engine_message
+from trainer.backends.devices import split_batch
 from trainer.monitor.events import Samples
 from trainer.monitor.findings import Finding, read_findings, write_findings
-from trainer.symbol_files import engine_message
 
 FORMAT_VERSION = 1
 _MAX_JSON_BYTES = 1 << 26
 _SMALLER_STEPS = "a lower optimizer.learning_rate, schedule.warmup_epochs or optimizer.clip_gradient"
 _ADVICE = {
-    "input": "Mend those samples, or the normalization that produced them.",
+    "input": "Fix those samples, or the normalization that produced them.",
     "weight": f"The weight was already bad before this step: check where it came from, or try {_SMALLER_STEPS}.",
     "output": f"Look for a log or root of a negative number in that operator, or try {_SMALLER_STEPS}.",
     "gradient": f"Look for an infinite slope just after that layer (a root or log at 0), or try {_SMALLER_STEPS}.",

@@ -8,7 +8,7 @@ import numpy as np
 from tensorboardX import summary
 from tensorboardX.proto.summary_pb2 import Summary
 
-from trainer.heads import OutputHead, find_heads
+from symbols.graph.heads import OutputHead, find_heads
 from trainer.monitor import drawing
 from trainer.monitor.events import Event, Hook, Samples
 from trainer.monitor.options import MonitorOptions

@@ -9,7 +9,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from mxcompat.files import write_whole
+from mxbase.files import write_whole
 from trainer.monitor import drawing
 from trainer.monitor.events import Event, Hook, Samples
 from trainer.monitor.predictions import class_name

@@ -12,7 +12,7 @@ from pathlib import Path
 from google.protobuf.message import DecodeError
 from tensorboardX.proto.event_pb2 import Event as Record
 
-from mxcompat.files import replacing
+from mxbase.files import replacing
 
 EPOCH_TAG = "train/epoch"  # the first thing written at an epoch's end
 _HEADER = struct.Struct("<QI")  # a record is its length, a checksum, the event and another checksum

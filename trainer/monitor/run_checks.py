@@ -115,11 +115,11 @@ def class_imbalance(event: Event, curves: Curves) -> Verdict:
     # Uneven classes are the rule among pixels, so there only one that swamps all others counts.
     if share < DOMINANT_PIXELS if curves.per_pixel else counts[most] < IMBALANCE * counts[least]:
         return None
-    mend = "Try data.train.class_balance" if curves.per_pixel else "Balance the files of data.train"
+    fix = "Try data.train.class_balance" if curves.per_pixel else "Balance the files of data.train"
     names, unit = event.run.class_names, "pixels" if curves.per_pixel else "samples"
     return next((head.label for head in event.run.heads if head.operator == "SoftmaxOutput"), None), (
         f"class {class_name(names, most)} has {counts[most]:,} {unit} and class {class_name(names, least)} has "
-        f"{counts[least]:,}, so always answering the first scores {share:.0%}. {mend}, "
+        f"{counts[least]:,}, so always answering the first scores {share:.0%}. {fix}, "
         "or add mean_iou to metrics to score each class."
     )
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-from mxcompat.errors import InputError, match_globs
-from trainer.monitor.graph import Graph
+from mxbase.errors import InputError, match_globs
+from trainer.monitor.anatomy import Graph
 from trainer.monitor.options import MonitorOptions
 
 T = TypeVar("T")

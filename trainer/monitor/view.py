@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mxbase.errors import match_globs
 from mxcompat import private
-from mxcompat.errors import match_globs
+from trainer.monitor.anatomy import Graph
 from trainer.monitor.events import Samples
-from trainer.monitor.graph import Graph
 
 if TYPE_CHECKING:
     from trainer.monitor.probe import Probe

@@ -7,8 +7,8 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from mxbase.text_table import format_table
 from mxcompat.engine import mx
-from trainer.text_table import format_table
 from trainer.trials.steps import Stepper, endless_batches, trial_plan
 
 _WARM_UP_STEPS = 3  # the first ones compile kernels

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mxcompat.errors import InputError
-from trainer.assembly import Plan
+from mxbase.errors import InputError
+from trainer.training.plan import Plan
 from trainer.trials.steps import Stepper, endless_batches
 
 _SMOOTHING = 0.8

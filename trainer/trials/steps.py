@@ -6,12 +6,12 @@ from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 
 from iterators.source import Batch
+from mxbase.errors import InputError
 from mxcompat.engine import mx
-from mxcompat.errors import InputError
-from trainer.assembly import Plan, planned
+from trainer.backends.mxnet.feed import FitBatch
 from trainer.config.loader import load_config
 from trainer.distributed.cluster import Placement
-from trainer.feed import FitBatch
+from trainer.training.plan import Plan, planned
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from mxcompat.engine import mx
-from trainer.assembly import Plan
+from trainer.training.plan import Plan
 from trainer.trials.steps import Stepper, endless_batches
 
 _WARM_UP_STEPS = 3

@@ -1,0 +1,1 @@
+"""`.npz` files, and the `array` source."""

@@ -1,0 +1,1 @@
+"""Decoding images, and what is done to their pixels."""

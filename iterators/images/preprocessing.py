@@ -1,0 +1,84 @@
+"""How an image becomes a network input without augmentation; a run stores it so that `predict` can repeat it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import cv2
+import numpy as np
+
+from iterators.images.decoding import MAX_PIXELS
+from mxbase.errors import InputError
+
+AUTO_INTERPOLATION = 9
+
+
+@dataclass(frozen=True)
+class Preprocessing:
+    """Stored in `run.json` through `dataclasses.asdict`, so fields hold JSON values and new ones need defaults."""
+
+    shape: tuple[int, int, int]  # channels, height, width
+    mean: tuple[float, ...] = (0.0,)  # one value, or one a channel; input = (pixel - mean) / std
+    std: tuple[float, ...] = (1.0,)
+    resize: int | None = None  # first scale the shorter edge to this
+    fit: Literal["crop", "stretch", "whole"] = "crop"  # centre crop, resize to `shape`, or keep the image's size
+    channel_order: Literal["rgb", "bgr"] = "rgb"  # of the input, and so of `mean` and `std`
+    pad: int = 0  # a border of `fill_value`, added after `resize`
+    fill_value: int = 255
+    mirror: bool = False
+    inter_method: int = 1  # OpenCV's interpolation codes, or AUTO_INTERPOLATION
+    mean_image: tuple[float, ...] = ()  # flattened from `shape`; takes the place of `mean`
+
+    def apply(self, image: np.ndarray) -> np.ndarray:
+        """A height x width x channels RGB image as the network's channels x height x width float32 input."""
+        image = self.before_crop(image)
+        if self.fit == "crop":
+            image = self.centre(image)
+        if self.channel_order == "bgr" and image.shape[2] >= 3:
+            image = image[:, :, [2, 1, 0, *range(3, image.shape[2])]]
+        mean = np.reshape(self.mean_image, self.shape) if self.mean_image else np.reshape(self.mean, (-1, 1, 1))
+        values = image.transpose(2, 0, 1).astype(np.float32, order="C")
+        values -= mean.astype(np.float32)
+        values *= (1 / np.reshape(self.std, (-1, 1, 1))).astype(np.float32)
+        return values[:, :, ::-1].copy() if self.mirror else values
+
+    def centre(self, image: np.ndarray) -> np.ndarray:
+        """The middle of an image that is at least as large as `shape`."""
+        _, height, width = self.shape
+        top, left = (image.shape[0] - height) // 2, (image.shape[1] - width) // 2
+        return image[top : top + height, left : left + width]
+
+    def before_crop(self, image: np.ndarray) -> np.ndarray:
+        """The image scaled and padded, with the same steps and rounding as `ImageRecordIter`."""
+        _, height, width = self.shape
+        image = np.atleast_3d(image)
+        if self.resize:
+            shorter = min(image.shape[:2])
+            image = self._scaled(image, *(self.resize * edge // shorter for edge in image.shape[:2]))
+        if pad := self.pad:
+            # The engine's border is transparent, where there is an alpha channel.
+            image = np.atleast_3d(
+                cv2.copyMakeBorder(image, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=[self.fill_value] * 3)
+            )
+        if self.fit == "stretch":
+            return self._scaled(image, height, width)
+        if self.fit == "crop":
+            if image.shape[0] < height:
+                image = self._scaled(image, height, _in_proportion(image.shape[1], height, image.shape[0]))
+            if image.shape[1] < width:
+                image = self._scaled(image, _in_proportion(image.shape[0], width, image.shape[1]), width)
+        return image
+
+    def _scaled(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
+        rows, columns = image.shape[:2]
+        if height * width > MAX_PIXELS:
+            raise InputError(f"scaling a {columns}x{rows} image to {width}x{height} passes {MAX_PIXELS:,} pixels")
+        method = self.inter_method
+        if method == AUTO_INTERPOLATION:
+            grows, shrinks = height > rows and width > columns, height < rows and width < columns
+            method = cv2.INTER_CUBIC if grows else cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+        return np.atleast_3d(cv2.resize(image, (width, height), interpolation=method))
+
+
+def _in_proportion(edge: int, new: int, old: int) -> int:
+    # In float32, as in the engine: exact arithmetic is sometimes a pixel longer.
+    return int(np.float32(new) / np.float32(old) * np.float32(edge))

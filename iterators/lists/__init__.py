@@ -1,0 +1,1 @@
+"""Tab-separated lists, and the sources that read the files they name."""

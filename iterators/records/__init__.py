@@ -1,0 +1,1 @@
+"""RecordIO files, and the `image_record` source."""

@@ -1,0 +1,172 @@
+"""Checks a `.rec` file and its `.idx` before the engine sees them, and remembers the result."""
+
+import contextlib
+import hashlib
+import logging
+import os
+import struct
+import warnings
+from array import array
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import BinaryIO, NamedTuple
+
+import cv2
+import numpy as np
+
+from iterators.arrays.npz import read_arrays
+from iterators.images.decoding import JPEG_END, MAX_PIXELS, PNG_END, check_image, decode_checked, engine_decodes
+from iterators.progress import with_progress
+from iterators.records.recordio import FRAME, HEADER, MAGIC, MAX_PAYLOAD, name_record, open_records, read_record
+from mxbase.errors import InputError
+from mxbase.files import replacing
+from mxcompat.environment import usable_cores
+
+_CACHE_VERSION = 1
+_GLANCE_BYTES = 2048
+_IMAGE_START = FRAME.size + HEADER.size
+_JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2)
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
+_DECODE_SLICE = 256
+log = logging.getLogger("mxtrain")
+
+
+class Scan(NamedTuple):
+    """A row for each record, in file order."""
+
+    offsets: np.ndarray  # with one more row: the size of the file
+    ids: np.ndarray
+    labels: np.ndarray  # records x label width
+    shapes: np.ndarray  # height, width and channels, as the image's header gives them
+
+
+def scan_records(path: Path, index: Path | None = None, *, decode: bool = False) -> Scan:
+    """Check framing, image headers and the index (by default the one beside the file), or recall having done so.
+
+    The scan's own offsets serve as the index, so nothing is ever written beside the data.
+    """
+    index = index or path.with_suffix(".idx")
+    with open_records(path) as file:
+        status = os.fstat(file.fileno())
+        stamp = [_CACHE_VERSION, *_stamp(status), *(_stamp(index.stat()) if index.is_file() else ())]
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mxtrain" / "scans"
+        cache = folder / f"{hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]}.npz"
+        with contextlib.suppress(InputError):
+            stored = read_arrays(cache, [*Scan._fields, "stamp", "decoded"])
+            if stored["stamp"].tolist() == stamp and (stored["decoded"] or not decode):
+                return Scan(*(stored[name] for name in Scan._fields))
+        scan = _walk(file, path, status.st_size)
+        if index.is_file():
+            _check_index(path, index, scan.offsets)
+        if decode:
+            _decode_all(file, path, scan.offsets)
+    # Without a cache the next start is only slower.
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        with replacing(cache) as temporary, temporary.open("wb") as out:
+            np.savez(out, stamp=stamp, decoded=decode, **scan._asdict())
+    return scan
+
+
+def _stamp(status: os.stat_result) -> tuple[int, ...]:
+    # The change time catches a copy that kept the size and the modification time.
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _walk(file: BinaryIO, path: Path, size: int) -> Scan:
+    if not size:
+        raise InputError(f"{path}: the file is empty; pack it again from a list that has rows")
+    offsets, ids, labels, shapes = array("q", [0]), array("Q"), array("f"), array("i")
+    width = 0
+    while (offset := offsets[-1]) < size:
+        number = len(ids)
+        end, record_id, values, shape = _glance(file, offset, size) or _examine(file, path, number, offset, size)
+        if len(values) != (width := width or len(values)):
+            raise InputError(
+                f"{name_record(path, number, record_id)} has {len(values)} labels, but record 0 has {width}; "
+                "image_record needs as many for each image, so it cannot read detection records"
+            )
+        offsets.append(end)
+        ids.append(record_id)
+        labels.extend(values)
+        shapes.extend(shape)
+    return Scan(np.array(offsets), np.array(ids), np.reshape(labels, (-1, width)), np.reshape(shapes, (-1, 3)))
+
+
+_Found = tuple[int, int, tuple[float, ...], tuple[int, int, int]]  # the next offset, id, labels and image shape
+
+
+def _glance(file: BinaryIO, offset: int, size: int) -> _Found | None:
+    """A plain JPEG or PNG record from its two ends alone, or None for anything that needs a closer look."""
+    head = os.pread(file.fileno(), _GLANCE_BYTES, offset)
+    try:
+        magic, length = FRAME.unpack_from(head)
+        count, label, record_id, _ = HEADER.unpack_from(head, FRAME.size)
+        start, stop = _IMAGE_START + 4 * count, FRAME.size + length
+        end = offset + stop + -length % 4
+        if magic != MAGIC or length > MAX_PAYLOAD or end > size or start >= min(stop, len(head)):
+            return None
+        labels = struct.unpack_from(f"<{count}f", head, _IMAGE_START) if count else (label,)
+        tail = head = head[:stop]
+        if stop > len(head):
+            tail = os.pread(file.fileno(), len(PNG_END), offset + stop - len(PNG_END))
+        if head.startswith(b"\xff\xd8", start) and tail.endswith(JPEG_END):
+            start += 2
+            while head[start] == 0xFF and head[start + 1] not in _JPEG_FRAME_MARKERS:
+                start += 2 + (head[start + 2] << 8 | head[start + 3])
+            marker, height, width, channels = struct.unpack_from(">B4xHHB", head, start)
+            if marker != 0xFF:
+                return None
+        elif head.startswith(b"\x89PNG", start) and tail.endswith(PNG_END):
+            width, height, colour_type = struct.unpack_from(">16xIIxB", head, start)
+            channels = _PNG_CHANNELS[colour_type]
+        else:
+            return None
+    except (struct.error, LookupError):
+        return None
+    return (end, record_id, labels, (height, width, channels)) if 0 < height * width <= MAX_PIXELS else None
+
+
+def _examine(file: BinaryIO, path: Path, number: int, offset: int, size: int) -> _Found:
+    record, end = read_record(file, path, number, offset, size)
+    where = name_record(path, number, record.id)
+    shape = check_image(record.image, where)
+    if not engine_decodes(record.image):
+        raise InputError(f"{where}: MXNet decodes only JPEG, PNG, BMP and TIFF; pack it with `mxtrain im2rec`")
+    return end, record.id, record.labels, shape
+
+
+def _check_index(path: Path, index: Path, offsets: np.ndarray) -> None:
+    fix = f"pack the records again or, if {path.name} is right, delete the index, which is not needed"
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # an empty index is reported below
+            listed = np.sort(np.loadtxt(index, np.int64, usecols=1, ndmin=1, encoding="utf-8-sig"))
+    except (ValueError, OverflowError):
+        raise InputError(f"{index}: this is not an index of id<TAB>offset rows; {fix}") from None
+    count, common = len(offsets) - 1, min(len(offsets) - 1, len(listed))
+    if len(differing := np.flatnonzero(listed[:common] != offsets[:common])):
+        number = int(differing[0])
+        raise InputError(
+            f"{index} is stale: {name_record(path, number)} starts at byte {offsets[number]:,}, "
+            f"not {listed[number]:,}; {fix}"
+        )
+    if len(listed) != count:
+        cause = f"{path.name} is truncated at record {count}, or the" if len(listed) > count else "the"
+        raise InputError(
+            f"{index} lists {len(listed):,} records but {path} has {count:,}: {cause} index is stale; {fix}"
+        )
+
+
+def _decode_all(file: BinaryIO, path: Path, offsets: np.ndarray) -> None:
+    def decode_slice(first: int) -> None:
+        for number, offset in enumerate(offsets[:-1][first : first + _DECODE_SLICE].tolist(), start=first):
+            record, _ = read_record(file, path, number, offset, size)
+            decode_checked(record.image, cv2.IMREAD_GRAYSCALE, name_record(path, number, record.id))
+
+    size, firsts = int(offsets[-1]), range(0, len(offsets) - 1, _DECODE_SLICE)
+    if size > 1 << 28:
+        log.info("%s: decoding every image once to check it; `check_images: false` skips this", path)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        for _ in with_progress(pool.map(decode_slice, firsts), f"Checking {path.name}", len(firsts)):
+            pass

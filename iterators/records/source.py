@@ -1,0 +1,188 @@
+"""The `image_record` source: `mx.io.ImageRecordIter`, with checked files and an order that the trainer decides."""
+
+import dataclasses
+import logging
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iterators.classes import check_classes, describe_classes, find_classes_file, read_class_names
+from iterators.images.decoding import MAX_PIXELS, decode_pixels
+from iterators.images.preprocessing import Preprocessing
+from iterators.lists.rows import read_image_list
+from iterators.progress import with_progress
+from iterators.records.cache import RecordCache
+from iterators.records.options import ENGINE_ONLY, RANDOM_INTERPOLATION, ImageRecordOptions
+from iterators.records.record_set import RecordSet
+from iterators.source import Batch, DataInfo, Feeding, Source
+from mxbase.errors import InputError
+from mxbase.files import replacing
+from mxcompat.environment import usable_cores
+
+_ALSO_PASSED_ON = ("resize", "inter_method", "pad", "fill_value", "rand_crop", "rand_mirror", "mirror", "scale")
+log = logging.getLogger("mxtrain")
+
+
+class ImageRecordSource(Source):
+    """A sample's id is its place among the records, from 0."""
+
+    options_type = ImageRecordOptions
+    options: ImageRecordOptions
+
+    def __init__(self, options: ImageRecordOptions, feeding: Feeding) -> None:
+        super().__init__(options, feeding)
+        # After a failed decode the engine pads the empty image and trains on it, or divides by its width and dies.
+        failure_is_hidden = bool(options.pad or options.resize > 0) and not options.cache
+        self._records = RecordSet(
+            [self._path(part) for part in options.path_imgrec.split(";") if part.strip()] or [feeding.root],
+            self._path(options.path_imgidx) if options.path_imgidx else None,
+            decode=failure_is_hidden if options.check_images is None else options.check_images,
+        )
+        self._check_shapes()
+        self._labels = self._read_labels()
+        preprocessing = self._preprocessing()
+        self._cache = RecordCache(self._records, options, preprocessing) if options.cache else None
+        if options.resize < 0 and np.ptp(edges := self._records.shapes[:, :2].min(axis=1)) == 0:
+            # The records were scaled as they were packed, which an image file given to `predict` has not been.
+            preprocessing = dataclasses.replace(preprocessing, resize=int(edges[0]))
+        if not feeding.training and (augmenting := options.changed((*ENGINE_ONLY, "rand_crop", "rand_mirror"))):
+            log.warning("Validation augments its images (%s), which predict does not repeat", ", ".join(augmenting))
+        names_file = None if options.path_imglist else find_classes_file(self._records.paths[0])
+        self.info = DataInfo(
+            inputs={options.data_name: options.data_shape},
+            labels={options.label_name: self._labels.shape[1:]},
+            samples=len(self._records),
+            preprocessing={options.data_name: preprocessing},
+            **describe_classes(
+                self._labels, feeding, options.class_names, read_class_names(names_file) if names_file else ()
+            ),
+        )
+
+    def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
+        options = self.options
+        feeding = self.feeding if options.seed is None else dataclasses.replace(self.feeding, seed=options.seed)
+        seed = feeding.seed if options.seed_aug is None else options.seed_aug
+        plan = feeding.plan(self.info.samples, epoch, options.shuffles(feeding))
+        order = [rows for rows, _ in plan]
+        if self._cache:
+            images = self._cache.batches(order[start:], seed, epoch)
+        else:
+            from iterators.records.engine import engine_batches  # loads MXNet
+
+            images = engine_batches(self._records, self._engine_arguments(), order, start, (seed, epoch, feeding.rank))
+        for data, (rows, count) in zip(images, plan[start:], strict=True):
+            yield Batch({options.data_name: data}, {options.label_name: self._labels[rows]}, rows[:count])
+
+    def check_labels(self, label: str, num_classes: int) -> None:
+        listed = f", by {self._path(self.options.path_imglist)}," if self.options.path_imglist else ""
+        check_classes(self._labels, num_classes, lambda row: self._records.name(row) + listed)
+
+    def _path(self, text: str) -> Path:
+        return self.feeding.root / Path(text.strip()).expanduser()
+
+    def _check_shapes(self) -> None:
+        options, shapes = self.options, self._records.shapes
+        channels, height, width = options.data_shape
+        if channels == 4 and len(rows := np.flatnonzero(shapes[:, 2] != 4)):
+            raise InputError(
+                f"{self._records.name(rows[0])} has {shapes[rows[0], 2]} channel(s), but data_shape asks for 4; "
+                "ask for 3 or 1, or pack with `--color -1 --encoding .png`"
+            )
+        sizes = shapes[:, :2].astype(np.int64)
+        if options.resize > 0:
+            sizes = options.resize * sizes // sizes.min(axis=1, keepdims=True)
+        if len(rows := np.flatnonzero(sizes.prod(axis=1) > MAX_PIXELS)):
+            raise InputError(f"{self._records.name(rows[0])} passes {MAX_PIXELS:,} pixels when resized; remove it")
+        sizes += 2 * options.pad
+        if options.random_resized_crop or options.changed(("min_img_size", "min_random_scale")):
+            return
+        if len(rows := np.flatnonzero(sizes.min(axis=1) < options.max_crop_size)):
+            raise InputError(f"{self._records.name(rows[0])} is smaller than max_crop_size; lower that, or set resize")
+        if options.max_crop_size < 0 and len(rows := np.flatnonzero((sizes < (height, width)).any(axis=1))):
+            log.warning(
+                "%s is %dx%d, smaller than data_shape, so it is enlarged (%d of %d images are); see resize",
+                *(self._records.name(rows[0]), *sizes[rows[0], ::-1], len(rows), len(sizes)),
+            )
+
+    def _read_labels(self) -> np.ndarray:
+        width, labels = self.options.label_width, self._records.labels
+        if self.options.path_imglist:
+            labels = self._listed_labels(self._path(self.options.path_imglist))
+        if labels.shape[1] != width:
+            raise InputError(
+                f"{self._records.name(0)} has {labels.shape[1]} label(s), but label_width is {width}; "
+                f"set label_width: {labels.shape[1]}"
+            )
+        if len(rows := np.flatnonzero(~np.isfinite(labels).all(axis=1))):
+            raise InputError(f"{self._records.name(rows[0])} has a label that is not finite; fix the list and pack it")
+        return labels[:, 0] if width == 1 else labels
+
+    def _listed_labels(self, path: Path) -> np.ndarray:
+        width = self.options.label_width
+        listed: dict[int, tuple[float, ...]] = {}
+        for row in read_image_list(path):
+            if len(row.labels) != width:
+                raise InputError(f"{path}:{row.line} has {len(row.labels)} label(s), but label_width is {width}")
+            if listed.setdefault(row.index, row.labels) != row.labels:
+                raise InputError(f"{path}:{row.line}: the index {row.index} already has other labels; keep one row")
+        ids = self._records.ids.tolist()
+        for number, record_id in enumerate(ids):
+            if record_id not in listed:
+                raise InputError(f"{self._records.name(number)} has no row in {path}; use the list that was packed")
+        return np.array([listed[record_id] for record_id in ids], np.float32)
+
+    def _preprocessing(self) -> Preprocessing:
+        options = self.options
+        plain = Preprocessing(
+            options.data_shape,
+            *options.normalisation(options.data_shape[0], self._records.paths[0]),
+            resize=options.resize if options.resize > 0 else None,
+            pad=options.pad,
+            fill_value=options.fill_value,
+            mirror=options.mirror,
+            inter_method=1 if options.inter_method == RANDOM_INTERPOLATION else options.inter_method,
+        )
+        return dataclasses.replace(plain, mean_image=self._mean_image(plain)) if options.mean_img else plain
+
+    def _mean_image(self, plain: Preprocessing) -> tuple[float, ...]:
+        from mxcompat.engine import mx
+
+        path, shape = self._path(self.options.mean_img), self.options.data_shape
+        if not path.exists():
+            # The engine would make the file itself, but from the first stretch of records alone.
+            log.info("Computing %s", path)
+            total, count = np.zeros((*shape[1:], shape[0])), len(self._records)
+            for record, name in with_progress(self._records.read(np.arange(count)), path.name, count):
+                total += plain.centre(plain.before_crop(decode_pixels(record.image, shape[0], name)))
+            with replacing(path) as temporary:
+                temporary.touch()  # so that a read-only folder gives a plain error, not the engine's
+                mx.nd.save(str(temporary), {"mean_img": mx.nd.array(total.transpose(2, 0, 1) / count)})
+        try:
+            loaded = mx.nd.load(str(path))
+        except mx.MXNetError:
+            loaded = []
+        arrays = list(loaded.values()) if isinstance(loaded, dict) else loaded
+        if [(array.shape, array.dtype) for array in arrays] != [(shape, np.float32)]:
+            raise InputError(f"{path} is not one float32 NDArray of {list(shape)}; delete it to have it computed again")
+        return tuple(arrays[0].asnumpy().ravel().tolist())
+
+    def _engine_arguments(self) -> dict[str, Any]:
+        options = self.options
+        arguments = {name: getattr(options, name) for name in options.changed((*ENGINE_ONLY, *_ALSO_PASSED_ON))}
+        if options.rotate_list:
+            arguments["rotate_list"] = ",".join(map(str, options.rotate_list))
+        if options.mean_img:
+            arguments["mean_img"] = self._path(options.mean_img)
+        for name in ("mean", "std"):
+            values = options.per_channel(name, options.data_shape[0], self._records.paths[0])
+            arguments |= {f"{name}_{channel}": value for channel, value in zip("rgba", values, strict=False)}
+        return arguments | {
+            "data_shape": options.data_shape,
+            "label_width": self._records.labels.shape[1],
+            "preprocess_threads": options.preprocess_threads or (usable_cores() if self.feeding.on_gpu else 1),
+            "prefetch_buffer": options.prefetch_buffer,
+            "verbose": options.verbose,
+            "device_id": -1,  # the batch is copied out at once, so pinning it to GPU 0 would gain nothing
+        }

@@ -1,0 +1,87 @@
+"""Config sections whose `type` picks the other options: models, data, optimizers, schedules, hooks."""
+
+import inspect
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field, GetPydanticSchema, create_model
+from pydantic_core import PydanticCustomError, core_schema
+
+from mxbase.errors import did_you_mean
+from mxbase.options import Options
+from mxbase.usercode import is_reference
+
+OptionsTypes = Mapping[str, type[Options]]
+_DECAY_RATES = ("momentum", "beta1", "beta2", "gamma1", "gamma2", "rho")
+
+
+@dataclass(frozen=True)
+class Component:
+    """A validated section. `options` is an `Options` for a built-in, and a plain dict for users' own code."""
+
+    type: str
+    options: Any
+
+    def as_written(self) -> dict[str, Any]:
+        """The section as a config file holds it, with every default filled in."""
+        built_in = isinstance(self.options, Options)
+        options = self.options.model_dump(mode="json", by_alias=True, exclude_none=True) if built_in else self.options
+        return {"type": self.type, **options}
+
+
+def one_of(
+    types: Callable[[], OptionsTypes], *, default: str | None = None, user_code: bool = False, symbol_file: bool = False
+) -> GetPydanticSchema:
+    """The annotation of a `Component` field. A bare name stands for `{type: name}`."""
+
+    def validate(section: Any) -> Component:
+        if isinstance(section, str):
+            section = {"type": section}
+        if not isinstance(section, dict):
+            raise ValueError("write a name, or a section such as {type: NAME, OPTION: VALUE}")
+        options = dict(section)
+        name = str(options.pop("type", default) or "").strip()
+        if user_code and is_reference(name):
+            file, _, attribute = name.rpartition(":")
+            return Component(f"{absolute(file.strip())}:{attribute.strip()}", options)
+        if symbol_file and name.endswith(".json"):
+            return Component(absolute(name), Options.model_validate(options))
+        known = types()
+        if name.lower() not in known:
+            choices = [*known, *["file.py:name"] * user_code, *["a -symbol.json file"] * symbol_file]
+            hint = did_you_mean(name, known) or f"; write one of: {', '.join(choices)}"
+            problem = f"is {name!r}, which is not known" if name else "is missing"
+            raise PydanticCustomError("bad_type", "{problem}", {"key": "type", "problem": problem + hint})
+        return Component(name.lower(), known[name.lower()].model_validate(options))
+
+    serializer = core_schema.plain_serializer_function_ser_schema(Component.as_written)
+    return GetPydanticSchema(
+        lambda *_: core_schema.no_info_plain_validator_function(validate, serialization=serializer)
+    )
+
+
+def options_from_signature(engine_class: type, base: type[Options], leave_out: Collection[str] = ()) -> type[Options]:
+    """An options type with the arguments and defaults of one of MXNet's classes, which would ignore a misspelt one."""
+    fields: dict[str, Any] = {}
+    for name, parameter in inspect.signature(engine_class).parameters.items():
+        default = parameter.default
+        if name in leave_out or parameter.kind is parameter.VAR_KEYWORD:
+            continue
+        if name in base.model_fields:
+            fields[name] = (base.model_fields[name].rebuild_annotation(), default)
+        elif default is parameter.empty:
+            fields[name] = (float, ...)
+        elif name in _DECAY_RATES:
+            fields[name] = (float, Field(default, ge=0, lt=1))
+        elif default is None:
+            fields[name] = (float | None, None)
+        else:
+            fields[name] = (type(default) if isinstance(default, bool | str) else float, default)
+    return create_model(engine_class.__name__, __base__=base, **fields)
+
+
+def absolute(path: str | Path) -> str:
+    """Paths are stored absolute, so that a run's config means the same from any folder."""
+    return str(Path(path).expanduser().absolute())

@@ -1,0 +1,124 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from iterators.source import Feeding
+from iterators.user import UserSource
+from mxbase.errors import InputError
+
+MINIMAL = """
+import mxnet as mx, numpy as np
+
+class Numbers:
+    def __init__(self, batch_size, count=10):
+        self.provide_data = [("data", (batch_size, 1))]
+        self.provide_label = [("softmax_label", (batch_size,))]
+        self.order, self.size, self.at = np.arange(count), batch_size, 0
+
+    def reset(self):
+        np.random.shuffle(self.order)
+        self.at = 0
+
+    def next(self):
+        rows, self.at = self.order[self.at : self.at + self.size], self.at + self.size
+        if not len(rows):
+            raise StopIteration
+        return self.wrap(rows[:, None] + np.random.rand() / 2, rows % 3)
+
+    def wrap(self, data, label):
+        return mx.io.DataBatch([mx.nd.array(data)], [mx.nd.array(label)])
+
+class Dicts(Numbers):
+    def wrap(self, data, label):
+        return {"softmax_label": label, "data": data}
+
+def stock(batch_size):
+    return mx.io.NDArrayIter(np.arange(10)[:, None], np.arange(10) % 3, batch_size, shuffle=True)
+"""
+
+
+def open_source(name="Numbers", extra="", options=(), **feeding):
+    Path("mine.py").write_text(MINIMAL + extra)
+    return UserSource(f"mine.py:{name}", dict(options), Feeding(**{"batch_size": 4, "training": True, **feeding}))
+
+
+def values(batches):
+    return [float(value) for batch in batches for value in batch.data["data"][: len(batch.ids), 0]]
+
+
+@pytest.mark.parametrize("name", ["Numbers", "Dicts", "stock"])
+def test_samples_are_counted_once_and_padding_never(name):
+    source = open_source(name)
+    assert (source.info.samples, source.steps, source.info.class_counts) == (10, 3, (4, 3, 3))
+    assert "set_epoch" in source.info.inexact
+    for epoch in (1, 2):
+        batches = list(source.batches(epoch))
+        assert [batch.data["data"].shape for batch in batches] == [(4, 1)] * 3
+        assert sorted(map(int, values(batches))) == list(range(10))
+
+
+@pytest.mark.parametrize("name", ["Numbers", "stock"])
+def test_resuming_repeats_an_iterator_that_shuffles_in_place(name):
+    whole = open_source(name)
+    next(whole.batches(1))  # as the monitor does for its probe
+    epochs = [values(whole.batches(epoch)) for epoch in (1, 2, 3)]
+    assert epochs[1] != epochs[2]
+    assert values(open_source(name).batches(3, start=1)) == epochs[2][4:]
+
+
+def test_two_epochs_can_be_open_at_once():
+    source = open_source()
+    together = list(zip(source.batches(1), source.batches(2), strict=True))
+    for epoch in (1, 2):
+        assert values(pair[epoch - 1] for pair in together) == values(open_source().batches(epoch))
+
+
+def test_workers_share_the_batches():
+    parts = [list(open_source(rank=rank, workers=2).batches(1)) for rank in (0, 1)]
+    assert [len(part) for part in parts] == [2, 2]
+    assert sorted(map(int, values(parts[0] + parts[1]))) == list(range(10))
+
+
+def test_set_epoch_is_a_promise_of_exactness():
+    extra = "class Exact(Numbers):\n def set_epoch(self, epoch): self.at, self.order = 0, np.roll(range(10), epoch)"
+    source = open_source("Exact", extra)
+    assert not source.info.inexact
+    assert int(values(source.batches(3))[0]) == 7
+
+
+def test_labels_are_checked_and_may_be_ignored():
+    with pytest.raises(InputError, match="has the softmax_label 2, but with 2 classes"):
+        open_source().check_labels("softmax_label", 2)
+    source = open_source(options={"ignore_label": 2})
+    source.check_labels("softmax_label", 2)
+    assert source.info.num_classes == 2
+
+
+def test_an_epoch_of_another_length_is_cut_or_filled():
+    extra = "class Short(Numbers):\n def set_epoch(self, epoch): self.at, self.order = 0, np.arange(4 * epoch)"
+    source = open_source("Short", extra)
+    assert [[len(batch.ids) for batch in source.batches(epoch)] for epoch in (2, 5)] == [[4, 4, 0], [4, 4, 4]]
+
+
+def test_shapes_may_vary():
+    extra = "class Wide(Numbers):\n def wrap(self, data, label): return super().wrap(data.repeat(self.at, 1), label)"
+    info = open_source("Wide", extra).info
+    assert (info.variable_size, info.inputs) == (True, {"data": (12,)})
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("class Bad: pass", "has no provide_data or provide_label or reset or next"),
+        ("def Bad(): return Numbers(5)", "batches of 5, but data.batch_size is 4"),
+        ("def Bad(): return Numbers(2)", "batches of 2, but data.batch_size is 4"),
+        ("def Bad(): return Numbers(4, 0)", "gave no samples"),
+        ("class Bad(Numbers):\n def next(self): return 1, 2", "next() returned tuple"),
+        ("class Bad(Numbers):\n def next(self): return {}['x']", "raised KeyError"),
+        ("class Bad(Numbers):\n def reset(self): pass", "no batch after reset()"),
+    ],
+)
+def test_a_faulty_iterator_is_explained(extra, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        list(open_source("Bad", extra).batches(1))

@@ -1,0 +1,140 @@
+"""Devices, threads and the installation. Only the tests marked `gpu` need one; the rest stand a mock in."""
+
+import importlib.metadata
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from mxcompat import cuda, diagnosis, environment
+from mxcompat.engine import mx
+from tests.helpers.runs import NOISY, assert_same_weights, history, weights, write_config
+from trainer.backends import devices
+from trainer.backends.mxnet.module import TrainingModule
+
+
+@pytest.fixture
+def two_cards(monkeypatch):
+    Path("nvidia-smi").write_text("#!/bin/sh\necho '0, NVIDIA H100, 9.0'\necho '1, NVIDIA A100, 8.0'\n")
+    Path("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(devices, "is_cuda_build", lambda: False)
+    monkeypatch.setattr(devices, "visible_gpus", lambda: 0)
+
+
+def test_doctor_names_the_cpu_build_and_a_card_that_is_too_new(mxtrain, two_cards):
+    report = mxtrain("doctor", status=2).stdout
+    assert "MXTRAIN_GPU=1" in report and "(NVIDIA H100) has compute capability 9.0" in report
+
+
+def test_doctor_on_a_sound_machine(mxtrain, monkeypatch):
+    monkeypatch.setattr(cuda, "cards", list)
+    report = mxtrain("doctor").stdout
+    assert "1.9.1" in report and "DIST_KVSTORE" in report and "No problems" in report
+
+
+def test_gpus_that_were_asked_for_never_become_the_cpu(mxtrain, two_cards):
+    assert "CPU build" in mxtrain("--config", write_config(), "--gpus", "1", status=2).stderr
+    assert "CPU build" in mxtrain("--config", write_config(), "--dry-run").stderr
+
+
+def test_auto_takes_the_usable_gpus_and_workers_share_them(two_cards, monkeypatch):
+    monkeypatch.setattr(devices, "is_cuda_build", lambda: True)
+    monkeypatch.setattr(devices, "visible_gpus", lambda: 2)
+    assert devices.choose_devices("auto") == [mx.gpu(1)]
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
+    assert devices.choose_devices("auto") == [mx.gpu(0)]
+    monkeypatch.setattr(cuda, "cards", list)
+    assert devices.choose_devices("gpu:0,1", local_rank=1, local_workers=2) == [mx.gpu(1)]
+
+
+def test_two_builds_and_a_new_numpy_stop_training(mxtrain, monkeypatch):
+    monkeypatch.setattr(cuda, "installed_builds", lambda: ["mxnet", "mxnet-cu112"])
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: "2.1.0")
+    message = mxtrain("--config", write_config(), status=2).stderr
+    assert "pip uninstall -y mxnet mxnet-cu112" in message and "numpy<2" in message
+
+
+@pytest.mark.parametrize(
+    ("library", "fix"),
+    [("libcuda.so.1", "NVIDIA driver"), ("libquadmath.so.0", "libquadmath0"), ("libcudnn.so.8", "MXTRAIN_GPU=1")],
+)
+def test_a_missing_library_has_its_mend(library, fix):
+    assert fix in diagnosis.explain_import_failure(OSError(f"{library}: cannot open shared object file"))
+
+
+def test_out_of_memory_points_at_the_batch_size(mxtrain, monkeypatch):
+    def fail(*_):
+        raise mx.MXNetError("cudaMalloc retry failed: out of memory")
+
+    monkeypatch.setattr(TrainingModule, "read_outputs", fail)
+    assert "lower data.batch_size" in mxtrain("--config", write_config(), status=2).stderr
+
+
+def test_control_group_quotas():
+    for name, text in {
+        "jobs/cpu.max": "250000 100000",
+        "jobs/7/cpu.max": "max 100000",
+        "cpu/cpu.cfs_quota_us": "400000",
+        "cpu/cpu.cfs_period_us": "100000",
+        "membership": "0::/jobs/7",
+    }.items():
+        Path(name).parent.mkdir(exist_ok=True)
+        Path(name).write_text(text + "\n")
+    assert environment.cgroup_quotas(Path(), Path("membership")) == [3, 4]
+
+
+def test_the_thread_rule():
+    assert devices.thread_rule(10**10, cores=8, devices=1) == 8
+    assert devices.thread_rule(10**10, cores=8, devices=2) == 4
+    assert devices.thread_rule(10**6, cores=8, devices=1) == 1
+
+
+def test_the_thread_count_reaches_the_engines_own_thread():
+    script = """
+from mxcompat.engine import mx
+from mxcompat.threads import set_threads
+import os
+def convolve():
+    mx.nd.Convolution(mx.nd.ones((32, 16, 32, 32)), mx.nd.ones((16, 16, 3, 3)), kernel=(3, 3), num_filter=16,
+                      no_bias=True).wait_to_read()
+    return len(os.listdir("/proc/self/task"))
+set_threads([mx.cpu()], 1)
+before = convolve()
+set_threads([mx.cpu()], 3)
+assert convolve() == before + 2
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_help_loads_no_engine():
+    command = [sys.executable, "-X", "importtime", "-m", "trainer", "--help"]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "--resume" in result.stdout and "numpy" not in result.stderr
+
+
+def needs_gpus(count):
+    return pytest.mark.skipif(devices.visible_gpus() < count, reason=f"needs {count} GPU(s)")
+
+
+@pytest.mark.gpu
+@needs_gpus(2)
+@pytest.mark.parametrize("kvstore", ["local", "device", "nccl"])
+def test_two_gpus_give_one_gpus_weights(mxtrain, kvstore):
+    config = write_config(data={"batch_size": 7})
+    mxtrain("--config", config, "--run-dir", "one", "--devices", "gpu:0")
+    mxtrain("--config", config, "--run-dir", "two", "--devices", "gpu:0,1", "--kv-store", kvstore)
+    assert_same_weights(weights("one", 3), weights("two", 3), 1e-4)
+
+
+@pytest.mark.gpu
+@needs_gpus(1)
+def test_float16_follows_float32_and_resumes(mxtrain):
+    config = write_config(model={**NOISY, "dropout": 0}, devices="gpu:0")
+    mxtrain("--config", config, "--run-dir", "full")
+    mxtrain("--config", config, "--run-dir", "half", "--set", "dtype=float16", "--epochs", "2")
+    mxtrain("--run-dir", "half", "--resume", "--epochs", "3")
+    assert history("half")[-1]["val"]["loss"] == pytest.approx(history("full")[-1]["val"]["loss"], abs=0.05)

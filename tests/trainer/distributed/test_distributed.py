@@ -1,0 +1,151 @@
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trainer
+from mxbase.errors import InputError
+from tests.helpers.runs import (
+    NOISY,
+    assert_same_weights,
+    curve,
+    history,
+    interrupt,
+    saved_epochs,
+    weights,
+    write_config,
+)
+from trainer.distributed import cluster
+
+MOMENTUM = {"learning_rate": 0.05, "momentum": 0.9, "wd": 0.001}
+
+
+@pytest.fixture(autouse=True)
+def no_stray_process(monkeypatch):
+    mark = str(uuid.uuid4())
+    monkeypatch.setenv("TEST_JOB", mark)
+    yield
+    strays = []
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            strays += [int(file.parent.name)] * (mark.encode() in file.read_bytes())
+        except OSError:
+            continue
+    for process in strays:
+        os.kill(process, 9)
+    assert not strays
+
+
+@pytest.fixture
+def launch(mxtrain_process):
+    return lambda *flags, **options: mxtrain_process("launch", "--workers", 2, "--", *flags, **options)
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def assert_matches_one_worker_with_a_doubled_batch(mxtrain, folder):
+    mxtrain("--config", "tiny.yaml", "--run-dir", "alone", "--set", "data.batch_size=16")
+    assert_same_weights(weights("alone", 3), weights(folder, 3), 1e-5)
+    for alone, together in zip(history("alone"), history(folder), strict=True):
+        assert together["val"] == pytest.approx(alone["val"], abs=1e-5) and together["val"]["samples"] == 13
+        assert together["train"] == pytest.approx(alone["train"], abs=1e-5)
+
+
+def test_two_workers_match_one_with_the_doubled_batch(mxtrain, launch):
+    result = launch("--config", write_config(optimizer=MOMENTUM, schedule="cosine"), "--devices", "cpu:0,1")
+    assert result.stdout.count("Epoch 3/3") == 1 and [path.name for path in Path("runs").iterdir()] == ["tiny"]
+    assert_matches_one_worker_with_a_doubled_batch(mxtrain, "runs/tiny")
+
+
+def test_a_stopped_and_then_a_killed_worker_resume_bit_for_bit(launch):
+    config = write_config(model=NOISY, optimizer="adam", weight_averaging={"every_steps": 1})
+    command = ["--config", config, "--resume", "auto", "--run-dir"]
+    launch(*command, "whole")
+    # The others learn of a stop at the next update: so these stop after an epoch's last batch, and inside one.
+    assert "step 3." in launch(*command, "parts", *interrupt(2), status=143).stdout
+    assert "step 5." in launch(*command, "parts", *interrupt(4), status=143).stdout
+    assert "worker 0 died" in launch(*command, "parts", *interrupt(7, name="SIGKILL"), status=1).stderr
+    assert saved_epochs("parts") == [1, 2]
+    launch(*command, "parts")
+    assert_same_weights(weights("whole", 3), weights("parts", 3))
+    assert [row["val"] for row in curve("whole")] == [row["val"] for row in curve("parts")]
+
+
+def test_a_diverging_worker_ends_the_job_and_keeps_its_batch(launch):
+    arrays = {"data": np.zeros((16, 1, 8, 8), np.float32), "label": np.arange(16) % 3}
+    arrays["data"][12] = 3e38
+    np.savez("train", **arrays)
+    config = write_config(data={"train": {"type": "array", "path": "train.npz", "shuffle": False}})
+    assert "diverged" in launch("--config", config, "--run-dir", "run", status=3).stderr
+    assert Path("run/diverged").is_dir() and saved_epochs("run") == []
+
+
+def test_asynchronous_workers_learn_and_resume_with_a_warning(launch):
+    schedule = {"type": "step", "epochs": [5], "factor": 1e-9}
+    config = write_config(epochs=7, kvstore="dist_async", optimizer={"learning_rate": 0.05}, schedule=schedule)
+    launch("--config", config, "--run-dir", "run", "--epochs", 4)
+    assert "only weights and schedule" in launch("--config", config, "--run-dir", "run", "--resume").stderr
+    rows = history("run")
+    assert rows[-1]["train"]["loss"] < 0.9 * rows[0]["train"]["loss"] and rows[-1]["val"]["samples"] == 13
+    assert not np.allclose(weights("run", 4)["conv1_weight"], weights("run", 5)["conv1_weight"], atol=1e-4)
+    assert_same_weights(weights("run", 6), weights("run", 7), 1e-6)  # the servers follow the schedule
+
+
+def test_compressed_gradients_learn_and_metrics_stay_exact(mxtrain, launch):
+    config = write_config(epochs=8, model=NOISY, gradient_compression={"threshold": 0.3}, optimizer=MOMENTUM)
+    launch("--config", config, "--run-dir", "run")
+    rows = history("run")
+    assert rows[-1]["train"]["loss"] < 0.9 * rows[0]["train"]["loss"]
+    assert trainer.evaluate("run") == pytest.approx(rows[-1]["val"], abs=1e-6)
+
+
+@pytest.mark.skipif(not shutil.which("mpirun"), reason="needs Open MPI's mpirun")
+def test_under_mpirun(mxtrain):
+    flags = ["--allow-run-as-root", "--oversubscribe", "--mca", "oob_tcp_if_include", "lo", "-H", "localhost:2"]
+    command = [sys.executable, "-m", "trainer", "--config", write_config(optimizer=MOMENTUM), "--run-dir", "run"]
+    environment = {**os.environ, "DMLC_PS_ROOT_PORT": free_port()}
+    subprocess.run(["mpirun", *flags, "-n", "2", *command], check=True, timeout=300, env=environment)
+    assert_matches_one_worker_with_a_doubled_batch(mxtrain, "run")
+
+
+def test_with_no_supervisor_heartbeats_end_the_job_when_a_worker_dies():
+    variables = {**cluster.LOOPBACK, "DMLC_PS_ROOT_PORT": free_port(), "DMLC_NUM_WORKER": "2", "DMLC_NUM_SERVER": "1"}
+    command = [sys.executable, "-m", "trainer", "--config", write_config(), *interrupt(4, name="SIGKILL")]
+    processes = [
+        subprocess.Popen(command, env={**os.environ, **variables, "DMLC_ROLE": role})
+        for role in ("scheduler", "server", "worker", "worker")
+    ]
+    assert sorted(process.wait(200) for process in processes) == [-9, 1, 1, 1]
+    assert saved_epochs("runs/tiny") == [1]
+
+
+def test_a_distributed_kvstore_needs_a_job(mxtrain):
+    assert "launch" in mxtrain("--config", write_config(), "--kv-store", "dist_sync", status=2).stderr
+
+
+def test_rank_comes_from_slurm_only_inside_a_step():
+    assert not cluster.find_placement({"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}).distributed
+    step = {"SLURM_STEP_NUM_TASKS": "4", "SLURM_STEP_NUM_NODES": "2", "SLURM_PROCID": "3", "SLURM_LOCALID": "1"}
+    assert cluster.find_placement(step) == cluster.Placement(4, 3, 1, 2, distributed=True, starts_servers=True)
+
+
+def test_the_scheduler_of_a_slurm_job_is_on_its_first_node(monkeypatch):
+    Path("scontrol").write_text("#!/bin/sh\n[ \"$3\" = 'node[7-8]' ] && printf 'node7\\nnode8\\n'\n")
+    Path("scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", str(Path.cwd()))
+    spread = cluster.Placement(4, 0, 0, 2)
+    variables = cluster.service_variables(spread, {"SLURM_STEP_NODELIST": "node[7-8]", "SLURM_JOB_ID": "20005"})
+    assert (variables["DMLC_PS_ROOT_URI"], variables["DMLC_PS_ROOT_PORT"]) == ("node7", "9096")
+    with pytest.raises(InputError, match="DMLC_PS_ROOT_URI"):
+        cluster.service_variables(spread, {})
+    assert cluster.LOOPBACK.items() <= cluster.service_variables(cluster.Placement(2, 0, 0, 2), {}).items()

@@ -1,0 +1,99 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+from mxcompat.engine import mx
+from tests.helpers.watching import board, findings, network, samples, training, write_config
+from trainer import read_weights
+from trainer.monitor.events import Samples
+from trainer.monitor.postmortem import save_postmortem
+
+NETWORKS = """
+import mxnet as mx
+
+def network(fault):
+    net = mx.sym.FullyConnected(mx.sym.var("data"), num_hidden=6, name="fc1")
+    if fault == "log":
+        net = mx.sym.log(net, name="bad")
+    elif fault == "slope":
+        net = mx.sym.sqrt(mx.sym.abs(net - net))
+    else:  # only if dropout happens to silence a whole row
+        kept = mx.sym.sum(mx.sym.Dropout(mx.sym.ones_like(net), p=0.45), axis=1, keepdims=True)
+        net = mx.sym.broadcast_div(net, kept, name="bad")
+    return mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=3, name="fc2"), name="softmax")
+"""
+
+
+def report(folder="run/diverged"):
+    return json.loads(Path(folder, "report.json").read_text())
+
+
+def faulty(fault, **changes):
+    Path("nets.py").write_text(NETWORKS)
+    write_config(model={"type": "nets.py:network", "fault": fault}, **changes)
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "name"),
+    [("log", "output", "bad_output"), ("slope", "gradient", "fc1_bias"), ("dropout", "output", "bad_output")],
+)
+def test_the_first_bad_tensor_is_named_and_replayed(mxtrain, fault, kind, name):
+    faulty(fault, devices="cpu:0,1", epochs=9)
+    result = mxtrain(*training(), status=3)
+    assert name in result.stderr and "no findings" not in result.stderr
+    assert report()["first_non_finite"] == {"kind": kind, "name": name}
+    last = findings("run")[-1]
+    assert (last["check"], last["step"], last["layer"]) == ("divergence", report()["step"], name)
+    assert "health/divergence" in board("run/tensorboard")
+    for folder in ("run", "run/diverged"):
+        assert last["message"] in mxtrain("replay", folder, status=3).stdout
+
+
+def test_the_batch_and_the_weights_before_the_step_are_kept(mxtrain):
+    write_config(epochs=1)
+    mxtrain(*training())
+    data = dict(np.load("train.npz"))
+    data["data"][:] = 3e38  # finite, until the first convolution adds it up
+    np.savez("train", **data)
+    for _ in range(2):
+        mxtrain(*training("epochs=2"), "--resume", status=3)
+    assert report() == report("run/diverged-2") and (report()["step"], report()["epoch"]) == (5, 2)
+    assert report()["first_non_finite"]["name"] == "conv1_output"
+    assert [finding["check"] for finding in findings("run")].count("divergence") == 1
+    kept, saved = load_file("run/diverged/weights.safetensors"), read_weights("run")
+    assert kept.keys() == saved.keys() and all(np.array_equal(kept[name], saved[name]) for name in saved)
+    assert np.array_equal(load_file("run/diverged/batch.safetensors")["softmax_label"], data["label"][report()["ids"]])
+    assert [path.name for path in Path("run").rglob("*.params")] == ["model-0001.params"]
+
+
+def save(spoil):
+    module = mx.mod.Module(network())
+    module.bind([("data", (4, 3, 8, 8))], [("softmax_label", (4,))])
+    module.init_params()
+    args, aux = ({name: array.asnumpy() for name, array in part.items()} for part in module.get_params())
+    images, labels = samples(4)
+    if spoil:
+        {**args, "data": images}[spoil][2] = np.nan
+    batch = Samples({"data": images}, {"softmax_label": labels}, np.array([10, 20, 30, 40]))
+    step = {"epoch": 1, "step": 1, "random_seed": 0, "devices": 1}
+    return save_postmortem(Path("run"), symbol=module.symbol, arg_params=args, aux_params=aux, batch=batch, **step)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "said"),
+    [("data", "input data (192 NaN and 0 infinite of 768 values; sample ids: 30)"), ("fc1_bias", "weight fc1_bias")],
+)
+def test_inputs_and_weights_are_blamed_before_what_they_spoil(spoil, said):
+    assert said in save(spoil)
+
+
+def test_replay_says_when_a_step_is_fine_absent_or_damaged(mxtrain):
+    assert "holds no diverged step" in mxtrain("replay", "run", status=2).stderr
+    save(None)
+    assert "Not reproduced" in mxtrain("replay", "run").stdout
+    for name in ("batch.safetensors", "network.json", "report.json"):
+        Path("run/diverged", name).write_text("{")
+        assert "is damaged" in mxtrain("replay", "run", status=2).stderr

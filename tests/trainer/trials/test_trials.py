@@ -1,0 +1,28 @@
+import json
+import re
+import xml.etree.ElementTree as ElementTree
+from pathlib import Path
+
+from tests.helpers.runs import history, write_config
+
+
+def test_a_profile_counts_each_operator(mxtrain_process):
+    table = mxtrain_process("--config", write_config(), "--profile", 4).stdout
+    assert re.search(r"^FullyConnected +2\.0 +\d{1,4}\.\d+ ", table, re.MULTILINE) and " -" not in table
+    assert any(
+        event.get("name") == "Convolution" for event in json.loads(Path("profile.json").read_text())["traceEvents"]
+    )
+    assert not Path("runs").exists()
+
+
+def test_speed_labels_its_synthetic_data(mxtrain):
+    output = mxtrain("speed", "--config", write_config(), "--seconds", 0.01).stdout
+    assert re.search(r"Data only.*: [1-9].*\n.*synthetic data: [1-9]", output)
+
+
+def test_the_suggested_rate_trains(mxtrain):
+    output = mxtrain("find-lr", "--config", write_config(), "--steps", 100).stdout
+    (setting,) = re.findall(r"--set (\S+)", output)
+    assert setting.partition("=")[2] in "".join(ElementTree.parse("find-lr.svg").getroot().itertext())
+    mxtrain("--config", "tiny.yaml", "--run-dir", "run", "--set", setting, "--epochs", 10)
+    assert history("run")[-1]["train"]["loss"] < 0.7 * history("run")[0]["train"]["loss"]

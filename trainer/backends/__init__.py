@@ -1,0 +1,1 @@
+"""Who executes a graph: the interface, and a folder for each framework."""

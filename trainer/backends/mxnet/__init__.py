@@ -1,0 +1,1 @@
+"""The MXNet backend: `Module.fit`, kvstore and executors."""

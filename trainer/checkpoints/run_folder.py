@@ -1,0 +1,148 @@
+"""A run's folder: finding it, being its only writer, and the files in it that are not checkpoints."""
+
+import contextlib
+import errno
+import itertools
+import json
+import math
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from mxbase.errors import InputError
+from mxbase.files import write_whole
+from trainer.checkpoints.state import FORMAT_VERSION, check_format_version
+from trainer.checkpoints.store import Store
+from trainer.metrics.history import Goal, Row
+
+RUNS = Path("runs")
+
+
+class RunFolder:
+    """The paths of a run, and the writing of its small files, each whole or not at all."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.store = Store(path)
+        self.config = path / "config.yaml"
+        self.symbol = path / "model-symbol.json"
+        self.facts = path / "run.json"
+        self.metrics = path / "metrics.jsonl"
+        self.best = path / "best.json"
+        self.log = path / "train.log"
+
+    def holds_a_run(self) -> bool:
+        """Whether starting here would write over anything."""
+        files = (self.config, self.symbol, self.facts, self.metrics)
+        return any(file.exists() for file in files) or any(self.path.glob("*.params"))
+
+    def check_version(self) -> None:
+        """Refuse a folder that a later release wrote. A damaged `run.json` is simply written again."""
+        if isinstance(version := self._fact("format_version"), int):
+            check_format_version(version, self.facts)
+
+    def started_as(self) -> str | None:
+        """The name of the config that began this run, if the folder says."""
+        return name if isinstance(name := self._fact("name"), str) else None
+
+    def describe(self, name: str, config_text: str, symbol_text: str, data: dict[str, Any]) -> None:
+        """Write what it takes to repeat the run, and to use its checkpoints."""
+        first_name = self.started_as() if self.facts.exists() else name
+        facts = {"format_version": FORMAT_VERSION, "name": first_name, "data": data}
+        write_whole(self.facts, json.dumps(facts, indent=1) + "\n")
+        write_whole(self.config, config_text)
+        write_whole(self.symbol, symbol_text)
+
+    def read_history(self) -> list[dict[str, Any]]:
+        """The whole lines of `metrics.jsonl`."""
+        rows = []
+        for line in self.metrics.read_bytes().splitlines() if self.metrics.exists() else ():
+            with contextlib.suppress(ValueError):
+                rows.append(json.loads(line))
+        return [row for row in rows if isinstance(row, dict) and {"epoch", "step"} <= row.keys()]
+
+    def record(self, history: Sequence[Row], goal: Goal | None, keep: int | str) -> Row | None:
+        """Bring `metrics.jsonl` and `best.json` in line with the history, prune, and return the best saved epoch."""
+        write_whole(self.metrics, "".join(json.dumps(_without_nan(row), ensure_ascii=False) + "\n" for row in history))
+        saved = set(self.store.epochs())
+        best = goal.best([row for row in history if row["epoch"] in saved]) if goal else None
+        if goal and best:
+            note = {"epoch": best["epoch"], "metric": str(goal), "value": goal.value(best)}
+            write_whole(self.best, json.dumps(note) + "\n")
+        else:
+            self.best.unlink(missing_ok=True)
+        if isinstance(keep, int):
+            self.store.prune(keep, best["epoch"] if best else None)
+        return best
+
+    def _fact(self, key: str) -> Any:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
+            return json.loads(self.facts.read_bytes())[key]
+        return None
+
+
+@contextlib.contextmanager
+def claimed(name: str, given: Path | None, resume: str | None) -> Iterator[RunFolder]:
+    """The run's folder, locked against other processes until this one ends, however it ends."""
+    path = given or (newest_run(name) if resume else None)
+    if resume not in (None, "auto") and not (path and path.is_dir()):
+        raise InputError(f"there is no run to resume in {path or RUNS / name}; name its folder with --run-dir")
+    folder = RunFolder(path or _new_folder(name))
+    folder.path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(folder.path / ".lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"{folder.path} is in use by another process; stop that, or give another --run-dir") from None
+    try:
+        if not resume and folder.holds_a_run():
+            raise InputError(f"{folder.path} already holds a run; add --resume to go on, or give another --run-dir")
+        folder.check_version()
+        for leftover in folder.path.glob(".*.partial"):
+            leftover.unlink()
+        yield folder
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise InputError(
+            f"cannot write {error.filename or folder.path}: {error.strerror}. The disk is full, but earlier "
+            "checkpoints are intact; free some space, then go on with --resume"
+        ) from error
+    finally:
+        lock.release()
+
+
+def newest_run(name: str) -> Path | None:
+    """The last of `runs/NAME`, `runs/NAME-2`, ... that exists, and was not named after another config."""
+    for _, path in sorted(_numbered_runs(name).items(), reverse=True):
+        # `runs/resnet-20` may be the first run of resnet-20.yaml, and not the twentieth of resnet.yaml.
+        owner = RunFolder(path).started_as() or name
+        if owner == name or path not in _numbered_runs(owner).values():
+            return path
+    return None
+
+
+def _numbered_runs(name: str) -> dict[int, Path]:
+    matches = ((re.fullmatch(rf"{re.escape(name)}(?:-([0-9]+))?", path.name), path) for path in RUNS.glob("*"))
+    return {int(match[1] or 1): path for match, path in matches if match}
+
+
+def _new_folder(name: str) -> Path:
+    """Numbered past every earlier run, so that the highest number is always the newest."""
+    for number in itertools.count(max(_numbered_runs(name), default=0) + 1):
+        path = RUNS / (name if number == 1 else f"{name}-{number}")
+        RUNS.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # another process may be starting at this moment
+            path.mkdir()
+            break
+    return path
+
+
+def _without_nan(value: Any) -> Any:
+    """JSON has no NaN."""
+    if isinstance(value, dict):
+        return {key: _without_nan(item) for key, item in value.items()}
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,152 @@
+"""TensorBoard snapshots of a series of checkpoints, after the fact."""
+
+import itertools
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iterators.data import feeding_for, open_source
+from mxbase.errors import InputError
+from mxbase.files import read_text
+from symbols.graph.files import load_symbol
+from trainer.checkpoints.locate import MAX_NOTE_BYTES, Checkpoint, list_series, locate
+from trainer.checkpoints.reading import Globs, as_globs, read_tensors, select
+from trainer.inference.feeding import Feeder, InferenceOptions
+from trainer.inference.inputs import Input
+from trainer.inference.network import Network
+from trainer.inference.run_notes import read_run_config
+from trainer.monitor import selection
+from trainer.monitor.anatomy import Graph
+from trainer.monitor.charts import write_tensors
+from trainer.monitor.options import MonitorOptions
+from trainer.monitor.pictures import write_feature_maps
+from trainer.monitor.view import probe_rows
+from trainer.monitor.writer import Writer
+
+_UNNAMED_WEIGHTS, _FEATURE_MAPS = 36, 3
+_log = logging.getLogger("mxtrain")
+
+
+def write_board(
+    checkpoint: str | Path,
+    inputs: Input | Sequence[Input] = (),
+    *,
+    weights: Globs = (),
+    outputs: Globs = (),
+    out: str | Path | None = None,
+    **options: Any,
+) -> Path:
+    """Chart weights, and outputs on the first batch of `inputs`, for every saved epoch. Returns the folder written.
+
+    Without `inputs`, a run's own probe batch is used.
+    """
+    settings = InferenceOptions(**options)
+    named = locate(checkpoint, settings.epoch, settings.symbol)
+    saved = {} if settings.epoch is not None else list_series(checkpoint)
+    series = [locate(checkpoint, epoch, settings.symbol) for epoch in saved] or [named]
+    folder = _free_folder(Path(out).expanduser() if out else None, named.require_weights().parent)
+    has_inputs = isinstance(inputs, np.ndarray) or bool(inputs)
+    if outputs and not (has_inputs or named.run):
+        raise InputError("--outputs needs something to feed the network; name images, a folder, a .rec or a .npy")
+
+    plan, steps, writer = None, _steps(named.run), Writer(folder)
+    try:
+        for each in series:
+            try:
+                tensors = {tensor.name: tensor for tensor in read_tensors(each) if tensor.is_real}
+            except InputError as error:
+                if plan is None and each is series[-1]:
+                    raise
+                _log.warning(f"epoch {each.epoch} is left out: {error}")
+                continue
+            plan = plan or _Plan(
+                each, list(tensors.values()), inputs if has_inputs else None, weights, outputs, settings
+            )
+            step = steps.get(each.epoch, each.epoch or 0)
+            write_tensors(
+                writer, step, "weights", {name: tensors[name].values() for name in plan.weights if name in tensors}
+            )
+            if plan.outputs:
+                computed = Network(each, plan.outputs, final=False, device=settings.device).forward(plan.data)
+                write_tensors(writer, step, "outputs", computed)
+                drawn = plan.outputs if outputs else selection.spread(plan.outputs, _FEATURE_MAPS)
+                write_feature_maps(writer, step, {name: computed[name] for name in drawn})
+    finally:
+        writer.close()
+    if writer.failure:
+        raise InputError(f"{folder} could not be written ({writer.failure}); choose another folder with --out")
+    return folder
+
+
+class _Plan:
+    """What to chart, and the batch to feed, decided on the first checkpoint that opens."""
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        tensors: list[Any],
+        inputs: Any,
+        weights: Globs,
+        outputs: Globs,
+        settings: InferenceOptions,
+    ) -> None:
+        stored = [tensor.name for tensor in tensors]
+        tidy = selection.Selection(selection.spread(stored, _UNNAMED_WEIGHTS))
+        if checkpoint.symbol or inputs is not None:
+            symbol = load_symbol(checkpoint.require_symbol())
+            graph = Graph(symbol, [name for name in symbol.list_inputs() if name not in stored])
+            tidy = selection.select(MonitorOptions(), graph)
+        self.weights = [tensor.name for tensor in select(tensors, weights, "--weights")] if weights else tidy.weights
+        self.outputs: list[str] = []
+        self.data: Mapping[str, np.ndarray] = {}
+        if (globs := as_globs(outputs) or tidy.outputs) and (inputs is not None or checkpoint.run):
+            network = Network(checkpoint, globs, final=False, device=settings.device, flag="--outputs")
+            self.outputs = network.outputs
+            if inputs is not None:
+                self.data = _first_batch(Feeder(network, settings), inputs)
+            elif checkpoint.run:
+                try:
+                    self.data = _probe_batch(checkpoint.run)
+                except InputError as error:
+                    if outputs:
+                        raise InputError(f"{error}; or name inputs to feed after {checkpoint.run}") from None
+                    _log.warning(f"only weights are charted, as the run's data does not open: {error}")
+                    self.outputs = []
+
+
+def _first_batch(feeder: Feeder, inputs: Input | Sequence[Input]) -> Mapping[str, np.ndarray]:
+    for _, data in feeder.batches(inputs):
+        return data
+    raise InputError("the inputs hold no samples; name images, a folder, a .lst, a .rec or a .npy that has some")
+
+
+def _probe_batch(run: Path) -> Mapping[str, np.ndarray]:
+    """The samples that the run itself watched."""
+    config = read_run_config(run)
+    feeding = feeding_for(config.data, training=config.data.val is None, seed=config.seed)
+    batch = next(open_source(config.data.val or config.data.train, feeding).batches(1))
+    rows = min(config.monitor.probe_samples or probe_rows(batch.data), len(batch.ids))
+    return {name: array[:rows] for name, array in batch.data.items()}
+
+
+def _steps(run: Path | None) -> dict[int | None, int]:
+    """The step at which each epoch of a run ended."""
+    path = run and run / "metrics.jsonl"
+    try:
+        rows = map(json.loads, read_text(path, MAX_NOTE_BYTES).split("\n")[:-1]) if path and path.exists() else ()
+        return {row["epoch"]: row["step"] for row in rows}
+    except (ValueError, KeyError, TypeError):
+        raise InputError(f"{path} is damaged; move it away to chart by epoch in place of step") from None
+
+
+def _free_folder(out: Path | None, beside: Path) -> Path:
+    """Never one that holds events already, where two series of one name would be drawn as one."""
+    numbered = (f"board-{number}" for number in itertools.count(2))
+    inside = ((out or beside / "tensorboard") / name for name in itertools.chain(["board"], numbered))
+    return next(
+        folder for folder in itertools.chain([out] if out else [], inside) if not any(folder.glob("*tfevents*"))
+    )

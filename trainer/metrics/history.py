@@ -1,0 +1,67 @@
+"""The epochs of a run so far, and what follows from them alone: the best one, and whether to stop early."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import Field
+
+from mxbase.errors import InputError, did_you_mean
+from mxbase.options import Options
+
+Row = Mapping[str, Any]  # a line of metrics.jsonl
+
+
+class EarlyStoppingOptions(Options):
+    """The config section `early_stopping`."""
+
+    metric: str | None = Field(None, description="A validation metric, or `train/NAME`; unset, the first metric.")
+    patience: int = Field(5, ge=1, description="Stop after this many epochs in a row without improvement.")
+    min_delta: float = Field(0, ge=0, description="A change must be larger than this to count as one.")
+
+
+@dataclass(frozen=True)
+class Goal:
+    """A metric to compare epochs by."""
+
+    split: str
+    metric: str
+    higher_is_better: bool
+
+    def __str__(self) -> str:
+        return f"{self.split}/{self.metric}"
+
+    def value(self, row: Row) -> float | None:
+        """The metric in one epoch, if it has a value there."""
+        value = row.get(self.split, {}).get(self.metric)
+        return value if value is not None and math.isfinite(value) else None
+
+    def best(self, rows: Sequence[Row], min_delta: float = 0) -> Row | None:
+        """The last row that beat all before it by more than `min_delta`."""
+        best, record = None, -math.inf
+        for row in rows:
+            value = self.value(row)
+            if value is not None and (score := value if self.higher_is_better else -value) > record + min_delta:
+                best, record = row, score
+        return best
+
+    def has_stalled(self, rows: Sequence[Row], options: EarlyStoppingOptions) -> bool:
+        """Whether early stopping ends the run after these rows."""
+        best = self.best(rows, options.min_delta)
+        return best is not None and rows[-1]["epoch"] - best["epoch"] >= options.patience
+
+
+def choose_goal(name: str | None, directions: Mapping[str, bool], has_validation: bool) -> Goal | None:
+    """The goal that a config names, or the first metric. None for a model with nothing to measure."""
+    splits = ("val", "train") if has_validation else ("train",)
+    goals = {
+        f"{split}/{metric}": Goal(split, metric, higher) for split in splits for metric, higher in directions.items()
+    }
+    if name is None:
+        return next(iter(goals.values()), None)
+    if goal := goals.get(name) or goals.get(f"{splits[0]}/{name}"):
+        return goal
+    raise InputError(
+        f"{name} is not measured in this run, which has {', '.join(goals)}{did_you_mean(name, directions)}"
+    )

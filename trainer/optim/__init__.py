@@ -1,0 +1,1 @@
+"""The options of optimizers and initializers, schedules, and weight averaging."""

@@ -1,0 +1,24 @@
+"""A running average of the weights, which is what gets validated and saved when it is switched on."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from pydantic import Field
+
+from mxbase.options import Options
+
+Weights = dict[str, np.ndarray]
+
+
+class AveragingOptions(Options):
+    """The config section `weight_averaging`."""
+
+    decay: float = Field(0.9, ge=0, lt=1, description="The share of the old average that each new sample leaves.")
+    every_steps: int = Field(10, ge=1, description="Updates between samples; each epoch's end is one too.")
+
+
+def blend(average: Weights, weights: Mapping[str, np.ndarray], decay: float) -> Weights:
+    """The average after one more sample of the weights and BatchNorm statistics. The first sample starts it."""
+    if not average:
+        return dict(weights)
+    return {name: average[name] + (1 - decay) * (values - average[name]) for name, values in weights.items()}

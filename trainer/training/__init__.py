@@ -1,0 +1,1 @@
+"""A run: its plan, its step, the loop over epochs, and resuming."""

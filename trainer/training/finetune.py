@@ -1,0 +1,83 @@
+"""Starting from a checkpoint: which of its weights are loaded, and which stay still or learn more slowly."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Literal
+
+import numpy as np
+from pydantic import AfterValidator, Field
+
+from mxbase.components import absolute
+from mxbase.errors import InputError, match_globs
+from mxbase.options import Names, Options
+from trainer.checkpoints.locate import Checkpoint
+from trainer.checkpoints.params import read_params_tensors
+from trainer.checkpoints.state import verify_params
+
+log = logging.getLogger("mxtrain")
+
+
+class FinetuneOptions(Options):
+    """The config section `finetune`."""
+
+    checkpoint: Annotated[str, AfterValidator(absolute)] = Field(
+        description="A run folder, a prefix or a `.params` file. Without `model`, its own symbol is trained."
+    )
+    epoch: int | Literal["latest", "best"] | None = Field(None, description="Which one of a series; unset, the latest.")
+    cut: str | None = Field(None, description="Drop what follows this layer, and add a fresh classifier.")
+    reinitialize: Names = Field((), description="Globs of parameters that start afresh: missing or reshaped ones.")
+    freeze: Names = Field((), description="Globs of parameters that stay as loaded; `!glob` takes some back out.")
+    lr_scale: dict[str, Annotated[float, Field(ge=0)]] = Field(
+        {}, description="Glob to a factor on the learning rate; of several matches, the last counts."
+    )
+
+
+def pretrained_weights(
+    options: FinetuneOptions, checkpoint: Checkpoint, shapes: Mapping[str, tuple[int, ...]], new_head: Sequence[str]
+) -> dict[str, np.ndarray]:
+    """The checkpoint's values for the parameters in `shapes`. Only the new head and what is asked for go without."""
+    path = checkpoint.require_weights()
+    verify_params(path)
+    stored = {tensor.name: tensor for tensor in read_params_tensors(path)}
+    fresh = {*new_head, *match_globs(options.reinitialize, list(shapes), "finetune.reinitialize")}
+    wanted = [name for name in shapes if name not in fresh]
+    faults = [
+        f"{name} is {stored[name].shape} there and {shapes[name]} here" if name in stored else f"{name} is missing"
+        for name in wanted
+        if name not in stored or tuple(stored[name].shape) != shapes[name]
+    ]
+    if faults:
+        raise InputError(
+            f"{path} does not fit the model: {listing(faults)}. To start these afresh, name them in "
+            "finetune.reinitialize; to replace the classifier, set finetune.cut"
+        )
+    log.info(f"Fine-tuning from {path}")
+    log.info(f"  loaded {len(wanted)}: {listing(wanted)}")
+    dropped = [name for name in stored if name not in wanted]
+    log.info(f"  dropped {len(dropped)}: {listing(dropped)}")
+    log.info(f"  newly initialised {len(fresh)}: {listing([name for name in shapes if name in fresh])}")
+    return {name: np.array(stored[name].values(), np.float32) for name in wanted}
+
+
+def frozen_names(options: FinetuneOptions, parameters: Sequence[str], new_head: Sequence[str]) -> list[str]:
+    """The parameters that `freeze` names. The new head always learns, so `freeze: "*"` trains it alone."""
+    frozen: set[str] = set()
+    for glob in options.freeze:
+        matches = set(match_globs([glob.removeprefix("!")], parameters, "finetune.freeze"))
+        frozen = frozen - matches if glob.startswith("!") else frozen | matches
+    names = [name for name in parameters if name in frozen and name not in new_head]
+    if len(names) == len(parameters):
+        raise InputError("finetune.freeze leaves nothing to train; freeze less, or set finetune.cut for a new head")
+    log.info(f"  frozen {len(names)}: {listing(names)}")
+    return names
+
+
+def rate_scales(options: FinetuneOptions, parameters: Sequence[str]) -> dict[str, float]:
+    """The factor on the learning rate of each parameter that `lr_scale` names."""
+    scales = options.lr_scale.items()
+    return {name: scale for glob, scale in scales for name in match_globs([glob], parameters, "finetune.lr_scale")}
+
+
+def listing(items: Sequence[str], most: int = 12) -> str:
+    """The first items of a list, for a message."""
+    return (", ".join(items[:most]) or "none") + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -1,0 +1,140 @@
+"""The live state of a run, and its way into a checkpoint and back."""
+
+import json
+import logging
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from trainer.backends.mxnet.module import mean_of
+from trainer.checkpoints.state import Progress, Saved, Weights
+from trainer.monitor.events import Hook
+from trainer.optim.averaging import blend
+from trainer.training.finetune import listing
+from trainer.training.plan import Plan
+
+log = logging.getLogger("mxtrain")
+
+
+class LiveRun:
+    """Everything that changes as a run trains. With several workers, all of them call each method."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan, self.team = plan, plan.team
+        self.module, self.updates = plan.bind()
+        self.progress = Progress()
+        self.scorer = plan.new_scorer()
+        self.average: Weights = {}
+        self.hooks: dict[str, Hook] = {}
+
+    def setup(self) -> dict[str, Any]:
+        """What decides the batches of an epoch (`batches`), and what decides how sums round (`arithmetic`)."""
+        config, plan = self.plan.config, self.plan
+        return {
+            "batches": {
+                "seed": config.seed,
+                "batch size": config.data.batch_size,
+                "accumulate": config.accumulate,
+                "workers": self.team.workers,
+                "training samples": plan.data.info.samples,
+            },
+            "arithmetic": {"devices": ",".join(map(str, plan.devices)), "threads": plan.threads},
+        }
+
+    def weights(self) -> Weights:
+        """The weights and statistics being trained."""
+        parameters, statistics = self.module.get_params()
+        return {**parameters, **statistics}
+
+    def sample_average(self) -> None:
+        """Add the present weights to the running average."""
+        assert self.plan.config.weight_averaging
+        self.average = blend(self.average, self.weights(), self.plan.config.weight_averaging.decay)
+
+    def agree_on_statistics(self) -> None:
+        """Give every device of every worker the mean of their BatchNorm statistics."""
+        self.updates.catch_up()
+        self.module.set_params(self._mean_over_workers(mean_of(self.module.device_statistics())))
+        if self.average:
+            self.average |= self._mean_over_workers({name: self.average[name] for name in self.plan.network.statistics})
+
+    def capture(self) -> Saved:
+        """The run as it stands."""
+        network, live = self.plan.network, self.weights()
+        optimizer_arrays, optimizer_numbers = self.updates.state()
+        groups = {"optimizer": optimizer_arrays}
+        sums = self.scorer.sums
+        # Under dist_async a worker saves when it likes, so it cannot ask the others for anything.
+        if self.progress.batch and self.team.kind != "dist_async":
+            # Compression makes this slow, and a resume inexact anyway.
+            if not self.team.compression:
+                groups["replicas"] = self._gather_statistics(self.module.device_statistics())
+                if self.average and self.team.workers > 1:
+                    groups["averages"] = self._gather_statistics([self.average])
+            sums = self.team.sum_each(self.scorer.sums)
+        if self.average:
+            groups["live"] = live
+        shown = self.average or live
+        progress = replace(
+            self.progress,
+            sums={name: values.tolist() for name, values in sums.items()},
+            hooks=_hook_states(self.hooks),
+            optimizer={"type": self.plan.config.optimizer.type, **optimizer_numbers},
+            setup=self.setup(),
+        )
+        parameters, statistics = (
+            {name: shown[name] for name in names} for names in (network.parameters, network.statistics)
+        )
+        return Saved(parameters, statistics, progress, groups)
+
+    def restore(self, saved: Saved, progress: Progress) -> None:
+        """Go on from a checkpoint that is known to fit the network."""
+        self.progress = progress
+        shown = {**saved.arg_params, **saved.aux_params}
+        self.module.set_params(saved.groups.get("live", shown))
+        if "live" in saved.groups and self.plan.config.weight_averaging:
+            self.average = shown
+        if progress.batch:
+            self._restore_replicas(saved.groups.get("replicas", {}))
+            for name, table in saved.groups.get("averages", {}).items():
+                if self.average and len(table) == self.team.workers:
+                    self.average[name] = table[self.team.rank, 0]
+            # They are the sums over all workers, so only one takes them back.
+            self.scorer.sums = {name: np.array(values) * self.team.leads for name, values in progress.sums.items()}
+        for name, hook in self.hooks.items():
+            if name in progress.hooks:
+                hook.load_state_dict(progress.hooks[name])
+        if self.team.kind == "dist_async":
+            log.warning("dist_async keeps the optimizer's state on the servers, so only weights and schedule resume")
+        elif progress.optimizer.get("type") == self.plan.config.optimizer.type:
+            if unfitted := self.updates.restore(saved.groups.get("optimizer", {}), progress.optimizer):
+                log.warning(f"the optimizer starts afresh for {listing(unfitted)}: the checkpoint has no such state")
+        elif progress.optimizer:
+            log.warning(f"the checkpoint has the state of {progress.optimizer['type']}, so the optimizer starts afresh")
+
+    def _mean_over_workers(self, arrays: Weights) -> Weights:
+        totals = self.team.sum_each(arrays)
+        return {name: (totals[name] / self.team.workers).astype(array.dtype) for name, array in arrays.items()}
+
+    def _gather_statistics(self, copies: list[Weights]) -> Weights:
+        """Each statistic as (workers, each worker's copies, ...)."""
+        own = {name: np.stack([copy[name] for copy in copies]) for name in self.plan.network.statistics}
+        return {name: self.team.gather(table.ravel()).reshape(-1, *table.shape) for name, table in own.items()}
+
+    def _restore_replicas(self, replicas: Weights) -> None:
+        layout = (self.team.workers, len(self.plan.devices))
+        if all(table.shape[:2] == layout for table in replicas.values()):  # otherwise their mean serves
+            for device in range(layout[1]):
+                own = {name: table[self.team.rank, device] for name, table in replicas.items()}
+                self.module.set_params(own, device=device)
+
+
+def _hook_states(hooks: dict[str, Hook]) -> dict[str, Any]:
+    states = {}
+    for name, hook in hooks.items():
+        try:
+            states[name] = json.loads(json.dumps(hook.state_dict(), default=lambda array: array.tolist()))
+        except Exception as error:  # a hook's fault must not cost the checkpoint
+            log.warning(f"the state of {name} is not saved: state_dict() must return JSON values ({error})")
+    return states

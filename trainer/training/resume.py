@@ -1,0 +1,121 @@
+"""Whether a checkpoint may be resumed under today's config, and from which point."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from mxbase.errors import InputError
+from symbols.graph.files import load_symbol
+from symbols.graph.rewrites import graph_of
+from trainer.checkpoints.run_folder import RunFolder
+from trainer.checkpoints.state import Progress, Saved
+from trainer.checkpoints.store import Entry
+from trainer.config.document import read_document
+from trainer.config.loader import as_plain_data
+from trainer.training.finetune import listing
+from trainer.training.live_run import LiveRun
+
+log = logging.getLogger("mxtrain")
+# These change how a network is trained, and not what its weights mean.
+_TRAINING_ATTRIBUTES = ("smooth_alpha", "grad_scale", "p", "momentum", "workspace", "cudnn_tune", "cudnn_off")
+
+
+def resume_point(run: LiveRun, folder: RunFolder, entry: Entry, saved: Saved) -> Progress:
+    """Where the run goes on from. It says what has changed, and refuses another model."""
+    changes = list(_config_changes(folder, as_plain_data(run.plan.config)))
+    if problem := _model_difference(run, folder, entry, saved):
+        raise InputError(
+            f"{entry.path} is a checkpoint of another model: {problem}."
+            + "".join(f"\n  {change}" for change in changes)
+            + "\nResume with the run's own config, or start a new run from these weights with `finetune`"
+        )
+    if changes:
+        log.warning("the config has changed since this run was saved:" + "".join(f"\n  {change}" for change in changes))
+    written = {row["epoch"]: row for row in folder.read_history() if row["epoch"] <= entry.epoch}
+    if saved.progress is None:
+        log.warning(
+            f"{entry.path} has no saved state beside it. The weights and the schedule go on from epoch {entry.epoch}, "
+            "but the optimizer's state (such as momentum) starts afresh"
+        )
+        step = entry.epoch * run.plan.schedule.updates_per_epoch
+        return Progress(entry.epoch, step=written.get(entry.epoch, {}).get("step", step), history=[*written.values()])
+    # The file's line is the fuller one, as its seconds include the save.
+    history = [written.get(row["epoch"], row) for row in saved.progress.history]
+    progress = replace(saved.progress, history=history)
+    now = run.setup()
+    differences = {
+        part: [
+            f"{name} ({value} then, {now[part][name]} now)" for name, value in then.items() if value != now[part][name]
+        ]
+        for part, then in progress.setup.items()
+    }
+    if changed := differences["arithmetic"]:
+        log.warning(f"the run will not be bit-identical with an uninterrupted one: other {', '.join(changed)}")
+    if progress.batch and (changed := differences["batches"]):
+        log.warning(f"epoch {progress.epoch + 1} starts again from its first batch: other {', '.join(changed)}")
+        progress = replace(progress, batch=0, sums={}, seconds=0)
+    return progress
+
+
+def _config_changes(folder: RunFolder, new: dict[str, Any]) -> Iterator[str]:
+    if not folder.config.exists():
+        return
+    try:
+        before, after = _flattened(read_document(folder.config).values), _flattened(new)
+    except InputError as error:
+        yield f"the old config cannot be compared ({error})"
+        return
+    for key in {**before, **after}:
+        if before.get(key) != after.get(key):
+            yield f"{key}: {before.get(key, 'unset')} -> {after.get(key, 'unset')}"
+
+
+def _flattened(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat = {}
+    for key, value in section.items():
+        flat.update(_flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
+    return flat
+
+
+def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Saved) -> str:
+    network = run.plan.network
+    wanted = {**network.parameters, **network.statistics}
+    stored = {name: array.shape for name, array in {**saved.arg_params, **saved.aux_params}.items()}
+    clashes = [
+        f"{name} is {stored.get(name, 'missing')} there and {wanted.get(name, 'missing')} here"
+        for name in {**wanted, **stored}
+        if stored.get(name) != wanted.get(name)
+    ]
+    if clashes:
+        return listing(clashes, 3)
+    # A script's own symbol names and spells its layers in its own way, so only their kinds can be compared.
+    describe = _layers if folder.facts.exists() else _kinds_without_weights
+    try:
+        file = entry.path.with_name(f"{entry.path.stem.rpartition('-')[0]}-symbol.json")
+        before = describe(load_symbol(folder.symbol if entry.batch else file))
+    except InputError:  # a missing or damaged file is written again, and the shapes have matched
+        return ""
+    after = describe(network.symbol)
+    changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
+    return f"the layers {listing(changed, 3)} differ" if changed else ""
+
+
+def _layers(symbol: Any) -> dict[str, Any]:
+    nodes = graph_of(symbol)["nodes"]
+    return {
+        node["name"]: (
+            node["op"],
+            {key: value for key, value in node["attrs"].items() if key not in _TRAINING_ATTRIBUTES and key[:2] != "__"},
+            [nodes[link[0]]["name"] for link in node["inputs"]],
+        )
+        for node in nodes
+        if node["op"] != "null"
+    }
+
+
+def _kinds_without_weights(symbol: Any) -> dict[str, Any]:
+    """How many activations and poolings there are of each type."""
+    attributes = [node["attrs"] for node in graph_of(symbol)["nodes"]]
+    return Counter(each[key] for each in attributes for key in ("act_type", "pool_type") if key in each)

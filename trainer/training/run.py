@@ -1,0 +1,182 @@
+"""A run from top to bottom: config, plan, folder, resume, loop."""
+
+import contextlib
+import json
+import logging
+import shlex
+import signal
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mxbase.errors import InputError
+from mxbase.signals import StopRequest, stop_requests
+from trainer.backends.mxnet.asynchronous import AsynchronousUpdates
+from trainer.checkpoints.run_folder import RunFolder, claimed
+from trainer.checkpoints.state import Saved, read_checkpoint
+from trainer.checkpoints.store import Entry
+from trainer.config.loader import as_yaml, load_config
+from trainer.distributed.cluster import find_placement
+from trainer.monitor.build import build_hooks
+from trainer.training.live_run import LiveRun
+from trainer.training.loop import Diverged, Loop, Stopped
+from trainer.training.plan import Plan, planned
+from trainer.training.progress import RunLog
+from trainer.training.resume import resume_point
+
+log = logging.getLogger("mxtrain")
+DIVERGED = 3
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a run ended."""
+
+    folder: Path
+    status: int  # the command's exit status: 0 done, 3 diverged, 128 + the signal that stopped it
+    history: list[dict[str, Any]]  # the lines of metrics.jsonl
+
+
+def train(
+    config: str | Path,
+    overrides: Sequence[str] = (),
+    *,
+    run_dir: str | Path | None = None,
+    resume: str | int | None = None,
+) -> Outcome:
+    """Train as `mxtrain --config CONFIG --set OVERRIDE... --run-dir RUN_DIR --resume RESUME` does."""
+    wanted = None if resume is None else str(resume).strip().lower()
+    if wanted not in (None, "latest", "best", "auto") and not str(wanted).isdecimal():
+        raise InputError(f"--resume {resume}: give latest, best, auto or an epoch; a folder goes in --run-dir")
+    with RunLog() as run_log:
+        loaded = load_config(config, overrides)
+        name, given = loaded.path.stem, Path(run_dir).expanduser() if run_dir else None
+        if loaded.path.name == "config.yaml" and RunFolder(loaded.path.parent).facts.exists():  # a run's own config
+            name, given = loaded.path.absolute().parent.name, given or (loaded.path.parent if wanted else None)
+        with planned(loaded, find_placement()) as plan, _leader_speaks(plan):
+            log.info(f"Config: {loaded.path}")
+            run = LiveRun(plan)
+            with stop_requests() as stop, _shared_folder(plan, name, given, wanted) as folder:
+                if plan.team.leads:
+                    run_log.write_to(folder.log)
+                    built_in = build_hooks(plan.config.monitor, plan.config.health, folder.path)
+                    run.hooks = {f"mxtrain.{type(hook).__name__}": hook for hook in built_in} | plan.user_hooks
+                status = _train(run, folder, stop) if _prepare(run, folder, name, wanted) else 0
+                _sum_up(run, folder)
+                return Outcome(folder.path, status, run.progress.history)
+
+
+def describe_plan(plan: Plan) -> str:
+    """The data and the devices, in two lines."""
+    info, val, team = plan.data.info, plan.data.val, plan.team
+    data = [f"{info.samples:,} training samples", f"{val.info.samples:,} for validation" if val else "no validation"]
+    data += [f"{info.num_classes} classes"] if info.num_classes else []
+    machine = [", ".join(map(str, plan.devices)), f"{plan.threads} thread(s) each"]
+    machine += [f"{team.workers} workers"] * (team.workers > 1) + [f"kvstore {team.kind}"] * bool(team.kvstore)
+    return f"Data: {', '.join(data)}; {plan.schedule.updates_per_epoch:,} steps an epoch\nDevices: {'; '.join(machine)}"
+
+
+@contextlib.contextmanager
+def _leader_speaks(plan: Plan) -> Iterator[None]:
+    """The other workers would only say the same again."""
+    level = log.level
+    log.setLevel(level if plan.team.leads else logging.CRITICAL)
+    try:
+        yield
+    finally:
+        log.setLevel(level)
+
+
+@contextlib.contextmanager
+def _shared_folder(plan: Plan, name: str, given: Path | None, resume: str | None) -> Iterator[RunFolder]:
+    if not plan.team.leads:
+        yield RunFolder(Path(plan.team.share("")))
+        return
+    with claimed(name, given, resume) as folder:
+        plan.team.share(str(folder.path))
+        yield folder
+
+
+def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> bool:
+    """Bring the run and its folder to the point where training goes on. False if nothing is left to train."""
+    plan, team = run.plan, run.team
+    log.info(f"Run folder: {folder.path}")
+    entry = None
+    if wanted and (chosen := _choose_together(run, folder, wanted)):
+        entry, saved = chosen
+        progress = resume_point(run, folder, entry, saved)
+        if plan.is_finished(progress.epoch, progress.history):
+            log.info(f"The run is finished after epoch {progress.epoch}; to train on, raise --epochs or the patience")
+            run.progress = progress
+            if team.leads and entry == folder.store.entries()[-1]:  # a crash may have come just after the last save
+                folder.record(progress.history, plan.best_goal, plan.config.checkpoint.keep)
+            return False
+        run.restore(saved, progress)
+        log.info(f"Resuming after {entry}, from {entry.path}")
+    team.any(False)  # no file moves until every worker has read its own
+    if team.leads:
+        replaced = [folder.config, folder.symbol, folder.facts, folder.metrics, folder.best]
+        folder.store.set_aside_after(entry, replaced, even_alone=not folder.facts.exists())  # then they are not ours
+        folder.describe(name, as_yaml(plan.config), plan.network.symbol.tojson(), plan.data.description())
+        folder.record(run.progress.history, plan.best_goal, "all")
+    if isinstance(run.updates, AsynchronousUpdates):
+        done = run.progress.epoch * plan.schedule.updates_per_epoch + run.progress.batch // plan.config.accumulate
+        run.updates.hand_over(len(team.keys), plan.schedule, done)
+    run.updates.connect()
+    return True
+
+
+def _choose_together(run: LiveRun, folder: RunFolder, wanted: str) -> tuple[Entry, Saved] | None:
+    if run.team.leads:
+        chosen = folder.store.choose(wanted)
+        run.team.share(json.dumps([chosen[0].epoch, chosen[0].batch, str(chosen[0].path)] if chosen else None))
+        return chosen
+    if not (place := json.loads(run.team.share(""))):
+        return None
+    entry = Entry(place[0], place[1], Path(place[2]))
+    if not entry.path.exists():
+        raise InputError(f"worker {run.team.rank} cannot see {entry.path}; share the run folder, or copy it here")
+    return entry, read_checkpoint(entry.path)
+
+
+def _train(run: LiveRun, folder: RunFolder, stop: StopRequest) -> int:
+    log.info(describe_plan(run.plan))
+    if reasons := _reasons_not_to_repeat(run.plan):
+        log.info(f"This run will not repeat or resume bit for bit: {'; '.join(reasons)}")
+    loop = Loop(run, folder, stop)
+    try:
+        loop.train()
+    except Diverged as error:
+        log.error(str(error))
+        if run.team.kind == "dist_async":
+            raise  # the others know nothing of it, so this worker cannot wait for them
+        return DIVERGED
+    except Stopped:
+        if run.team.any(loop.fatal is not None)[0]:
+            log.error(f"stopped by a fatal health finding, with the run saved: {loop.fatal}")
+            return DIVERGED
+        log.info(f"Stopped, and saved at step {run.progress.step}. To go on, run the same command with --resume")
+        return 128 + (stop.signal or signal.SIGTERM)
+    if run.progress.epoch < run.plan.config.epochs:
+        log.info(f"Stopped early after epoch {run.progress.epoch}: {run.plan.stopping_goal} no longer improves")
+    return 0
+
+
+def _reasons_not_to_repeat(plan: Plan) -> list[str]:
+    team = plan.team
+    reasons = {
+        plan.data.info.inexact: bool(plan.data.info.inexact),
+        "cuDNN's sums come in no fixed order": plan.devices[0].device_type == "gpu",
+        "the servers add gradients in the order they arrive": team.workers > 2 or team.kind == "dist_async",
+        "what gradient compression has held back is not saved": plan.config.gradient_compression is not None,
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
+def _sum_up(run: LiveRun, folder: RunFolder) -> None:
+    goal = run.plan.best_goal
+    if goal and (best := goal.best(run.progress.history)):
+        log.info(f"Best {goal}: {goal.value(best):.4f} after epoch {best['epoch']}")
+    if run.plan.config.monitor.enabled:
+        log.info(f"tensorboard --logdir {shlex.quote(str(folder.path / 'tensorboard'))}")
