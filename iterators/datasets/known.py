@@ -131,7 +131,7 @@ def _missing_splits(root: Path) -> list[str]:
 
 
 def _copy_sample(root: Path) -> None:
-    packages = Path(__file__).resolve().parent.parent
+    packages = Path(__file__).resolve().parents[2]
     installed = packages / "trainer" / "configs" / "samples"
     folder = (installed if installed.is_dir() else packages / "configs" / "samples") / "fashion_mnist"
     for name in ("LICENSE.txt", "train.npz", "val.npz"):
