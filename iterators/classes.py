@@ -8,7 +8,7 @@ import numpy as np
 
 from iterators.source import Feeding
 from mxbase.errors import InputError
-from mxbase.files import read_text
+from mxbase.files import read_text, user_path
 
 CLASSES_FILE = "classes.txt"
 MAX_CLASSES = 1 << 24  # float32 labels cannot tell larger neighbours apart
@@ -37,7 +37,7 @@ def describe_classes(
     values, counts = values[valid].astype(np.int64), counts[valid]
     num_classes = feeding.num_classes or int(values.max(initial=0)) + 1
     if len(given) == 1 and given[0].lower().endswith(".txt"):
-        given = read_class_names(feeding.root / Path(given[0]).expanduser())
+        given = read_class_names(feeding.root / user_path(given[0]))
     if given and len(given) < num_classes:
         raise InputError(f"class_names has {len(given)} names, but there are {num_classes} classes; name each one")
     names = given or kept

@@ -10,6 +10,7 @@ from pydantic import Field, GetPydanticSchema, create_model
 from pydantic_core import PydanticCustomError, core_schema
 
 from mxbase.errors import did_you_mean
+from mxbase.files import user_path
 from mxbase.options import Options
 from mxbase.usercode import is_reference
 
@@ -84,4 +85,4 @@ def options_from_signature(engine_class: type, base: type[Options], leave_out: C
 
 def absolute(path: str | Path) -> str:
     """Paths are stored absolute, so that a run's config means the same from any folder."""
-    return str(Path(path).expanduser().absolute())
+    return str(user_path(path).absolute())

@@ -8,6 +8,11 @@ from pathlib import Path
 from mxbase.errors import InputError
 
 
+def user_path(path: str | Path) -> Path:
+    """A path as typed, with `~` for a home folder. A name such as `~old` stays a name if there is no such user."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111
+
+
 def read_text(path: Path, max_bytes: int) -> str:
     """The text of a user's UTF-8 file, without a BOM and with any line ending turned into a newline."""
     try:

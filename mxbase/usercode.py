@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from mxbase.errors import InputError, did_you_mean
+from mxbase.files import user_path
 
 
 def is_reference(text: str) -> bool:
@@ -22,7 +23,7 @@ def is_reference(text: str) -> bool:
 def load_reference(reference: str) -> Any:
     """The object that `file.py:name` names. The file may import its neighbours, plainly or relatively."""
     file, _, name = (part.strip() for part in reference.rpartition(":"))
-    path = Path(file).expanduser().resolve()
+    path = user_path(file).resolve()
     if not path.is_file():
         raise InputError(f"{reference}: there is no file {path}; the path is relative to the working directory")
     with blaming(reference):
@@ -53,7 +54,7 @@ def blaming(reference: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        path = Path(reference.rpartition(":")[0].strip()).expanduser().resolve()
+        path = user_path(reference.rpartition(":")[0].strip()).resolve()
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{reference} (line {lines[-1]})" if lines else reference
         raise InputError(f"{place} raised {type(error).__name__}: {error}") from error

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from mxbase.output_files import writing
 from mxbase.text_table import printable
 
@@ -60,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
         WRITERS[args.format or "table"](rows, sys.stdout)
         return 0
     out = Path(args.out)
-    if out.exists() and any(out.samefile(Path(path).expanduser()) for path in args.inputs):
+    if out.exists() and any(out.samefile(user_path(path)) for path in args.inputs):
         raise InputError(f"--out {out} is also an input; choose another name")
     with writing(out) as temporary, temporary.open("w", encoding="utf-8", newline="") as file:
         WRITERS.get(args.format or out.suffix.lower()[1:], _write_table)(rows, file)

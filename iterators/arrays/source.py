@@ -1,7 +1,6 @@
 """The `array` source: named arrays from one `.npz` file, held in memory."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -12,6 +11,7 @@ from iterators.images.augment import ImageOptions, Normaliser, cut, place
 from iterators.images.preprocessing import Preprocessing
 from iterators.source import Batch, DataInfo, Feeding, Source
 from mxbase.errors import InputError
+from mxbase.files import user_path
 
 _IMAGE_CHANNELS = (1, 3, 4)
 _FLOAT32_MAX = float(np.finfo(np.float32).max)
@@ -41,7 +41,7 @@ class ArraySource(Source):
 
     def __init__(self, options: ArrayOptions, feeding: Feeding) -> None:
         super().__init__(options, feeding)
-        self._path = feeding.root / Path(options.path).expanduser()
+        self._path = feeding.root / user_path(options.path)
         if both := options.inputs.keys() & options.labels.keys():
             raise InputError(f"{self._path}: {min(both)} is under both inputs and labels; keep one")
         self._stored_names = {**options.inputs, **options.labels}

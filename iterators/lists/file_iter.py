@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
@@ -10,6 +9,7 @@ from pydantic import ValidationError
 from iterators.lists.segmentation import SegmentationOptions, SegmentationSource
 from iterators.source import Batch, Feeding
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from mxcompat.engine import mx
 
 
@@ -41,7 +41,7 @@ class FileIter(mx.io.DataIter):
             first = error.errors()[0]
             place = ".".join(["FileIter", *map(str, first["loc"])])
             raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-        feeding = Feeding(batch_size, training, Path(root).expanduser(), seed, part_index, num_parts, num_classes)
+        feeding = Feeding(batch_size, training, user_path(root), seed, part_index, num_parts, num_classes)
         self._source = SegmentationSource(checked, feeding)
         info = self._source.info
         assert info.num_classes

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import cv2
@@ -18,6 +17,7 @@ from iterators.lists.rows import MAX_LABEL, read_rows
 from iterators.lists.sample_files import SampleFiles
 from iterators.source import Batch, DataInfo, Feeding, Shape, Source
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from mxbase.options import Options
 
 Rows = list[tuple[int, list[str]]]
@@ -54,7 +54,7 @@ class MultiInputSource(Source):
         super().__init__(options, feeding)
         inputs, self._labels = options.inputs, options.labels
         self._fields: dict[str, FieldOptions] = {**inputs, **self._labels}
-        self._path = feeding.root / Path(options.path_list).expanduser()
+        self._path = feeding.root / user_path(options.path_list)
         self._rows = self._checked_rows(read_rows(self._path))
         if not self._rows:
             raise InputError(f"{self._path}: the list is empty; it needs a row for each sample")
@@ -185,7 +185,7 @@ class MultiInputSource(Source):
             numbers = np.array([self._number(line, row[field.column - 1], name) for line, row in self._rows])
             values = ((numbers - field.mean[0]) / field.std[0]).astype(np.float32)
             return values if name in self._labels else values[:, None]
-        path, key = self.feeding.root / Path(str(field.path)).expanduser(), field.key or name
+        path, key = self.feeding.root / user_path(str(field.path)), field.key or name
         values = read_arrays(path, [key])[key]
         if values.dtype.kind not in "buif" or values.shape[:1] != (samples,):
             raise InputError(

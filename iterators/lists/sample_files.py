@@ -13,6 +13,7 @@ from iterators.images.masks import MAX_MASK_VALUE, read_depth, read_mask
 from iterators.images.pixel_augment import Size
 from iterators.lists.fields import FieldOptions, ListOptions
 from mxbase.errors import InputError
+from mxbase.files import user_path
 
 _SCAN_THREADS = 4
 
@@ -23,8 +24,8 @@ class SampleFiles:
     def __init__(
         self, rows: list[tuple[int, list[str]]], fields: Mapping[str, FieldOptions], options: ListOptions, root: Path
     ) -> None:
-        self.list_path = root / Path(options.path_list).expanduser()
-        self._folder = root / Path(options.path_root).expanduser()
+        self.list_path = root / user_path(options.path_list)
+        self._folder = root / user_path(options.path_root)
         self._rows, self._fields, self._options = rows, fields, options
         self._classes_of_colors = options.classes_of_colors()
         self._cache: dict[int, dict[str, np.ndarray]] = {}

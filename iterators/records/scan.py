@@ -19,7 +19,7 @@ from iterators.images.decoding import JPEG_END, MAX_PIXELS, PNG_END, check_image
 from iterators.progress import with_progress
 from iterators.records.recordio import FRAME, HEADER, MAGIC, MAX_PAYLOAD, name_record, open_records, read_record
 from mxbase.errors import InputError
-from mxbase.files import replacing
+from mxbase.files import replacing, user_path
 from mxcompat.environment import usable_cores
 
 _CACHE_VERSION = 1
@@ -49,7 +49,7 @@ def scan_records(path: Path, index: Path | None = None, *, decode: bool = False)
     with open_records(path) as file:
         status = os.fstat(file.fileno())
         stamp = [_CACHE_VERSION, *_stamp(status), *(_stamp(index.stat()) if index.is_file() else ())]
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "mxtrain" / "scans"
+        folder = user_path(os.environ.get("XDG_CACHE_HOME") or "~/.cache") / "mxtrain" / "scans"
         cache = folder / f"{hashlib.sha256(bytes(path.resolve())).hexdigest()[:32]}.npz"
         with contextlib.suppress(InputError):
             stored = read_arrays(cache, [*Scan._fields, "stamp", "decoded"])

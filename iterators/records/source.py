@@ -18,7 +18,7 @@ from iterators.records.options import ENGINE_ONLY, RANDOM_INTERPOLATION, ImageRe
 from iterators.records.record_set import RecordSet
 from iterators.source import Batch, DataInfo, Feeding, Source
 from mxbase.errors import InputError
-from mxbase.files import replacing
+from mxbase.files import replacing, user_path
 from mxcompat.environment import usable_cores
 
 _ALSO_PASSED_ON = ("resize", "inter_method", "pad", "fill_value", "rand_crop", "rand_mirror", "mirror", "scale")
@@ -80,7 +80,7 @@ class ImageRecordSource(Source):
         check_classes(self._labels, num_classes, lambda row: self._records.name(row) + listed)
 
     def _path(self, text: str) -> Path:
-        return self.feeding.root / Path(text.strip()).expanduser()
+        return self.feeding.root / user_path(text.strip())
 
     def _check_shapes(self) -> None:
         options, shapes = self.options, self._records.shapes

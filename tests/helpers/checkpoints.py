@@ -6,7 +6,7 @@ import tracemalloc
 import numpy as np
 
 import trainer
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 
 
 def small_net():

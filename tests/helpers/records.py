@@ -9,7 +9,7 @@ from iterators.records.options import ImageRecordOptions
 from iterators.records.recordio import writing_records
 from iterators.records.source import ImageRecordSource
 from iterators.source import Feeding
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 
 
 def noise(height=8, width=8, channels=3, seed=0):

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 
 PLAIN = {"type": "lenet", "widths": [4], "hidden": [8]}
 NOISY = {**PLAIN, "batch_norm": True, "dropout": 0.3}

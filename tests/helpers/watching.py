@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from trainer.monitor import Monitor
 
 INTERRUPTER = """

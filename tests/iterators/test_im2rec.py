@@ -10,7 +10,7 @@ from iterators.lists import rows as lists
 from iterators.lists.rows import read_image_list, read_rows
 from iterators.records.recordio import read_records
 from mxbase.errors import InputError
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.records import counted, encoded, noise, open_source, stock_batch
 
 

@@ -16,7 +16,7 @@ from iterators.images.preprocessing import Preprocessing
 from iterators.records import engine as record_engine
 from iterators.records.options import ENGINE_ONLY, TRAINER_OWNS, ImageRecordOptions
 from mxbase.errors import InputError
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.records import counted, encoded, noise, open_source, stock_batch, write_records
 
 AUGMENT = {"pad": 2, "rand_crop": True, "rand_mirror": True}

@@ -16,7 +16,7 @@ from iterators.records import scan as record_scan
 from iterators.records.recordio import MAGIC, pack_record, read_records
 from iterators.records.scan import scan_records
 from mxbase.errors import InputError
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.records import counted, encoded, noise, open_source, write_records
 
 JPEG = encoded(noise(32, 32), ".jpg")

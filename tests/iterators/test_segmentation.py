@@ -16,7 +16,7 @@ from iterators.images.pixel_augment import shift_hsv
 from iterators.lists.multi_input import MultiInputOptions, MultiInputSource
 from iterators.source import Feeding
 from mxbase.errors import InputError
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 
 EVERYTHING = {
     **{"output_size": (9, 11), "rand_crop": True, "rand_mirror": True, "min_random_scale": 0.5, "max_random_scale": 2},

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from mxbase.errors import InputError
-from mxcompat.engine import mx
 from symbols.graph import rewrites as graph
 from symbols.model import Task
 from symbols.registry import MODELS
+from tests.helpers.frameworks import mx
 
 CLASSES = Task({"data": (3, 12, 10)}, {"softmax_label": ()}, 4)
 MASKS = Task({"data": (3, 13, 10)}, {"softmax_label": (13, 10)}, 4, ignore_label=255)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from mxbase.errors import InputError
-from mxcompat.engine import mx
 from symbols import blocks
 from symbols.model import Task
 from symbols.registry import MODELS
 from symbols.user import build_from_factory
+from tests.helpers.frameworks import mx
 
 SEGMENTERS = [
     ("fcn", {"stride": 32}),

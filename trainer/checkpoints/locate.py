@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mxbase.errors import InputError, did_you_mean
-from mxbase.files import read_text
+from mxbase.files import read_text, user_path
 
 Epoch = int | str | None  # a number, "latest" or "best"
 RUN_PREFIX = "model"
@@ -49,11 +49,11 @@ def locate(checkpoint: str | Path, epoch: Epoch = None, symbol: str | Path | Non
 
     `epoch` picks another of the series, and `symbol` a network file other than the one beside the weights.
     """
-    path = Path(checkpoint).expanduser()
+    path = user_path(checkpoint)
     found = _find(path)
     if epoch is not None:
         found = _pick(_series_of(found), str(epoch).strip().lower(), found, path)
-    return replace(found, symbol=Path(symbol).expanduser()) if symbol else found
+    return replace(found, symbol=user_path(symbol)) if symbol else found
 
 
 def list_series(checkpoint: str | Path) -> dict[int, Checkpoint]:

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 
 import trainer
 from mxbase.errors import InputError, did_you_mean
+from mxbase.files import user_path
 from trainer.config.document import Document, KeyPath, dotted, parse_setting, read_document
 
 if TYPE_CHECKING:
@@ -50,7 +51,7 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> LoadedConfig
 
 def find_config(name: str | Path, folder: Path, skip: Path | None = None) -> Path:
     """A path from `folder`; a bare name may also lie in `./configs` or among the packaged configs."""
-    given = Path(name).expanduser()
+    given = user_path(name)
     folders = [folder] if os.sep in str(name) else [folder, Path("configs"), PACKAGED]
     for candidate in (Path(f"{place / given}{suffix}") for place in folders for suffix in ("", ".yaml", ".yml")):
         if candidate.is_file() and not (skip and candidate.samefile(skip)):

@@ -11,7 +11,7 @@ import numpy as np
 
 from iterators.data import feeding_for, open_source
 from mxbase.errors import InputError
-from mxbase.files import read_text
+from mxbase.files import read_text, user_path
 from symbols.graph.files import load_symbol
 from trainer.checkpoints.locate import MAX_NOTE_BYTES, Checkpoint, list_series, locate
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors, select
@@ -48,7 +48,7 @@ def write_board(
     named = locate(checkpoint, settings.epoch, settings.symbol)
     saved = {} if settings.epoch is not None else list_series(checkpoint)
     series = [locate(checkpoint, epoch, settings.symbol) for epoch in saved] or [named]
-    folder = _free_folder(Path(out).expanduser() if out else None, named.require_weights().parent)
+    folder = _free_folder(user_path(out) if out else None, named.require_weights().parent)
     has_inputs = isinstance(inputs, np.ndarray) or bool(inputs)
     if outputs and not (has_inputs or named.run):
         raise InputError("--outputs needs something to feed the network; name images, a folder, a .rec or a .npy")

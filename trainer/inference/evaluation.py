@@ -14,6 +14,7 @@ from iterators.datasets.known import ensure_dataset
 from iterators.lists.fields import ListOptions
 from iterators.lists.rows import iter_rows
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from symbols.graph.heads import REGRESSORS, OutputHead, find_heads
 from trainer.checkpoints.locate import Checkpoint, locate
 from trainer.checkpoints.reading import as_globs
@@ -78,7 +79,7 @@ def _parse_metrics(names: Sequence[str], top_k: int) -> Metrics:
 
 def _run_data(config: Any, sources: list[Any], settings: InferenceOptions) -> Any:
     """The run's `data` section, pointed at the user's list if the run read lists. None for any other input."""
-    data, root = config.data, settings.root and Path(settings.root).expanduser().absolute()
+    data, root = config.data, settings.root and user_path(settings.root).absolute()
     changes: dict[str, Any] = {"batch_size": settings.batch_size or data.batch_size}
     if not sources:
         if data.dataset and not root:

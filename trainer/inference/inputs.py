@@ -12,6 +12,7 @@ from iterators.images.decoding import IMAGE_SUFFIXES, find_images
 from iterators.lists.rows import iter_rows, parse_image_row
 from iterators.records.recordio import name_record, read_records
 from mxbase.errors import InputError
+from mxbase.files import user_path
 
 Input = str | Path | np.ndarray
 
@@ -49,7 +50,7 @@ def read_items(
 def as_sources(inputs: Input | Sequence[Input]) -> list[Any]:
     """The inputs as arrays and paths that exist, so that a slip in the last is found before work on the first."""
     listed = [inputs] if isinstance(inputs, str | Path | np.ndarray) else list(inputs)
-    sources = [each if isinstance(each, np.ndarray) else Path(each).expanduser() for each in listed]
+    sources = [each if isinstance(each, np.ndarray) else user_path(each) for each in listed]
     if not sources:
         raise InputError("there are no inputs; name images, a folder, a .lst, a .rec, a .npy or an .npz")
     for source in sources:
@@ -83,7 +84,7 @@ def _listed(path: Path, root: str | Path | None) -> Iterator[Item]:
     rows = ((line, *_image_and_label(path, line, fields)) for line, fields in iter_rows(path))
     if (first := next(rows, None)) is None:
         raise InputError(f"{path}: the list is empty")
-    folders = [Path(root).expanduser()] if root else [path.parent, Path()]
+    folders = [user_path(root)] if root else [path.parent, Path()]
     folder = next((folder for folder in folders if (folder / first[1]).is_file()), None)
     if folder is None:
         fix = "name the images' folder with --root" if first[2] else "separate fields with tabs, and check --root"

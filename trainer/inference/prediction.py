@@ -11,6 +11,7 @@ import numpy as np
 
 from iterators.classes import read_class_names
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from symbols.graph.heads import find_heads
 from trainer.checkpoints.tensor import shape_text
 from trainer.inference.feeding import Feeder, InferenceOptions, Sample
@@ -95,7 +96,7 @@ def names_of_classes(given: ClassNames, network: Network) -> Sequence[str]:
     """The user's names, from a file or as they are, else the run's."""
     if given is None:
         return network.info.class_names
-    names = read_class_names(Path(given).expanduser()) if isinstance(given, str | Path) else given
+    names = read_class_names(user_path(given)) if isinstance(given, str | Path) else given
     if not names:
         raise InputError(f"--class-names {given} holds no names; write one a line, in the order of the classes")
     return names

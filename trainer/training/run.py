@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from mxbase.signals import StopRequest, stop_requests
 from trainer.backends.mxnet.asynchronous import AsynchronousUpdates
 from trainer.checkpoints.run_folder import RunFolder, claimed
@@ -51,7 +52,7 @@ def train(
         raise InputError(f"--resume {resume}: give latest, best, auto or an epoch; a folder goes in --run-dir")
     with RunLog() as run_log:
         loaded = load_config(config, overrides)
-        name, given = loaded.path.stem, Path(run_dir).expanduser() if run_dir else None
+        name, given = loaded.path.stem, user_path(run_dir) if run_dir else None
         if loaded.path.name == "config.yaml" and RunFolder(loaded.path.parent).facts.exists():  # a run's own config
             name, given = loaded.path.absolute().parent.name, given or (loaded.path.parent if wanted else None)
         with planned(loaded, find_placement()) as plan, _leader_speaks(plan):

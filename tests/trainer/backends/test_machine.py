@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from mxcompat import cuda, diagnosis, environment
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.runs import NOISY, assert_same_weights, history, weights, write_config
 from trainer.backends import devices
 from trainer.backends.mxnet.module import TrainingModule

@@ -15,9 +15,9 @@ from hypothesis import strategies as st
 
 import trainer
 from mxbase.errors import InputError
-from mxcompat.engine import mx
 from tests.helpers import ROOT
 from tests.helpers.checkpoints import assert_opens_or_is_refused
+from tests.helpers.frameworks import mx
 from trainer.checkpoints.params import V1, V2, V3, read_params
 
 rng = np.random.default_rng(0)

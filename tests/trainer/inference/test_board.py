@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.watching import board, fit, samples, steps, training, write_config
 
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import trainer
-from mxcompat.engine import mx
 from symbols.model import Task
 from symbols.registry import MODELS
 from tests.helpers.checkpoints import CORPUS_MODELS, save_random, small_net, stock_outputs
+from tests.helpers.frameworks import mx
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")

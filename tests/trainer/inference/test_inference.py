@@ -11,8 +11,8 @@ import pytest
 from PIL import Image
 
 import trainer
-from mxcompat.engine import mx
 from tests.helpers.checkpoints import CORPUS_MODELS, save_random, small_net, stock_outputs
+from tests.helpers.frameworks import mx
 
 SHAPE = ("--shape", "3,8,8")
 FLAGS = (*SHAPE, "--mean", "120,110,100", "--std", "60")

@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mxbase.errors import InputError
-from mxcompat.engine import mx
 from symbols.graph.heads import find_heads
+from tests.helpers.frameworks import mx
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions, Scorer
 
 DATA = mx.sym.var("data")

@@ -14,9 +14,9 @@ from tensorboard.plugins.text.text_plugin import text_array_to_html
 from tensorboard.util.tensor_util import make_ndarray
 
 from mxbase.errors import InputError
-from mxcompat.engine import mx
 from symbols.model import Task
 from symbols.registry import MODELS
+from tests.helpers.frameworks import mx
 from tests.helpers.watching import board, findings, fit, network, records, samples, steps, weights_of
 from trainer.monitor import Hook, Monitor, drawing, writer
 from trainer.monitor.anatomy import Graph

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import load_file
 
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.watching import board, findings, network, samples, training, write_config
 from trainer import read_weights
 from trainer.monitor.events import Samples

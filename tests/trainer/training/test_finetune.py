@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.runs import NOISY, assert_same_weights, history, weights, write_config
 
 

@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 import safetensors
 
-from mxcompat.engine import mx
 from tests.helpers import ROOT
+from tests.helpers.frameworks import mx
 from tests.helpers.runs import (
     NOISY,
     assert_same_weights,

@@ -13,8 +13,8 @@ import yaml
 from PIL import Image
 
 from iterators import FileIter
-from mxcompat.engine import mx
 from tests.helpers import ROOT
+from tests.helpers.frameworks import mx
 
 EXAMPLES = ROOT / "examples"
 PLAIN = {"type": "segmentation", "mean": 110, "std": 30}

@@ -13,7 +13,7 @@ import trainer
 from iterators.mixing import MixingOptions, mix
 from iterators.prefetch import prefetched
 from iterators.source import Batch
-from mxcompat.engine import mx
+from tests.helpers.frameworks import mx
 from tests.helpers.runs import NOISY, PLAIN, assert_same_weights, curve, history, saved_epochs, weights, write_config
 from trainer.backends.mxnet.finiteness import check_in_place, check_on_devices
 from trainer.training import plan as assembly
