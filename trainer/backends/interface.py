@@ -1,0 +1,184 @@
+"""What the rest of the product asks of a framework. Only NumPy arrays and graphs cross this seam."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from iterators.source import Batch
+from mxbase.components import Component
+from symbols.graph import Graph, Shape
+from trainer.backends.devices import Device
+from trainer.distributed.cluster import Placement
+from trainer.distributed.team import CompressionOptions, Team
+from trainer.metrics.scorer import Scorer
+from trainer.optim.schedule import Schedule
+
+Arrays = Mapping[str, np.ndarray]
+Weights = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Training:
+    """All that a learner is bound with. Shapes leave out the batch axis."""
+
+    graph: Graph  # in float32 and with no loss scale
+    inputs: Mapping[str, Shape]
+    labels: Mapping[str, Shape]
+    weights: Arrays  # the first values of every parameter and statistic
+    trained: Sequence[str]  # the parameters that are not frozen, in the graph's order
+    optimizer: Component
+    rate_factors: Mapping[str, float]  # on the learning rate of each trained parameter
+    decay_factors: Mapping[str, float]  # on its weight decay
+    samples_per_update: int  # over accumulated batches and workers; it divides the summed gradient
+    dtype: str
+    loss_scale: float
+    batch_size: int  # split over the devices
+    devices: Sequence[Device]
+    threads: int  # of each device
+    team: Team
+    tiny: bool  # a step is too little work for a second thread, and so is mostly Python
+    prefetched: bool  # batches are made on another thread
+
+
+class OperatorTime(NamedTuple):
+    calls: int
+    microseconds: float
+
+
+class Executor(Protocol):
+    """A graph with a copy of its weights on one device. Inputs may have other shapes at each call."""
+
+    def forward(self, inputs: Arrays, training: bool = False, seed: int | None = None, share: int = 0) -> Weights:
+        """The outputs by name. `seed` and `share` repeat the random numbers of a step's device number `share`."""
+
+    def gradients(self, inputs: Arrays, seed: int | None = None, share: int = 0) -> Weights:
+        """Each parameter's gradient, summed over the batch, from a pass in training mode."""
+
+
+class Watched(Protocol):
+    """A network in training, as monitoring reads it. Every array is a copy."""
+
+    backend: "Backend"
+    graph: Graph  # as it computes, with the user's layer names
+    device: Device  # the first one
+
+    @property
+    def input_types(self) -> Mapping[str, Any]:
+        """The NumPy type of each input and label."""
+
+    @property
+    def device_rows(self) -> int:
+        """The first device's rows of a batch."""
+
+    @property
+    def rate_factors(self) -> Mapping[str, float]:
+        """On the learning rate of each parameter that has a gradient."""
+
+    def weight(self, name: str) -> np.ndarray:
+        """A parameter, or a statistic averaged over this worker's devices."""
+
+    def gradient(self, name: str) -> np.ndarray:
+        """The mean over this worker's samples since the last update, before clipping and decay."""
+
+
+class Learner(Watched, Protocol):
+    """A network bound for training on this worker's devices. Calls may return before their work is done."""
+
+    def start(self, schedule: Schedule, updates_done: int) -> None:
+        """Once, when the weights have the values that training starts from."""
+
+    def drive(self, batches: Iterator[Batch], step: Callable[[Batch], None]) -> None:
+        """Call `step` with each batch. The next ones may be fetched and copied ahead."""
+
+    def forward_backward(self, batch: Batch, seed: int | None) -> None:
+        """Start a training pass. `seed` is given if the graph draws random numbers."""
+
+    def forward(self, batch: Batch) -> None:
+        """Start a pass at inference."""
+
+    def outputs(self) -> Arrays:
+        """The heads' outputs for the whole of the latest batch. They may stay on the devices until looked up."""
+
+    def score(self, scorer: Scorer, batch: Batch) -> float:
+        """Add the latest batch to `scorer`, and return its loss."""
+
+    def reduce(self, full_batches: int) -> None:
+        """An update is due: add the accumulated gradients, and sum over devices and workers.
+
+        With fewer than `full_batches`, as at an epoch's end, they are scaled up to count as that many.
+        """
+
+    def gradients_finite(self) -> bool:
+        """Whether the latest batch's gradients are."""
+
+    def accumulate(self) -> None:
+        """No update is due: keep this batch's gradients for the next one."""
+
+    def apply(self, rate: float) -> None:
+        """Move the weights by the reduced gradients."""
+
+    def wait(self) -> None:
+        """Until all that was started is done."""
+
+    def catch_up(self) -> None:
+        """Make this worker's weights the job's latest, which in lockstep they always are."""
+
+    def parameters(self) -> Weights:
+        """All of them, frozen ones too."""
+
+    def statistics(self) -> list[Weights]:
+        """Each device's BatchNorm statistics, which differ until an epoch's end."""
+
+    def statistics_before_step(self) -> Weights:
+        """The first device's, from before the latest batch, which a diverging one has already spoilt."""
+
+    def load(self, weights: Arrays, device: int | None = None) -> None:
+        """Give the named parameters and statistics to every device, or statistics to one."""
+
+    def state(self) -> tuple[Weights, dict[str, Any]]:
+        """The optimizer's arrays, keyed `PARAMETER/POSITION` in MXNet's order, and its plain numbers."""
+
+    def load_state(self, arrays: Arrays, numbers: Mapping[str, Any]) -> list[str]:
+        """Take back what `state` gave, and return the parameters that it did not fit."""
+
+
+class Backend(Protocol):
+    """A framework. Failures that users can fix are raised as `InputError`; `where` is what they call the graph."""
+
+    name: str
+
+    def devices(self, text: str, placement: Placement) -> list[Device]:
+        """This worker's share of the devices that a config's `devices` names."""
+
+    def set_threads(self, devices: Sequence[Device], threads: int) -> None:
+        """How many threads each CPU device computes with."""
+
+    def accept(self, graph: Graph, where: str) -> Graph:
+        """The graph, once each node is known to run here, with the true outputs of operators that the table lacks."""
+
+    def shapes(self, graph: Graph, known: Mapping[str, Shape], where: str) -> dict[str, Shape]:
+        """The shape of each variable and output that follows from `known`. All include the batch axis."""
+
+    def initial_values(self, graph: Graph, shapes: Mapping[str, Shape], initializer: Component, seed: int) -> Weights:
+        """Fresh values for the named variables, the same on every worker. A variable's own `init` wins."""
+
+    def join(
+        self, kvstore: str, devices: Sequence[Device], placement: Placement, compression: CompressionOptions | None
+    ) -> AbstractContextManager[Team]:
+        """This process's team, for the length of a run."""
+
+    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str) -> Executor:
+        """Variables that `weights` lacks are inputs. Weights that the graph does not read are not looked up."""
+
+    def learner(self, training: Training) -> AbstractContextManager[Learner]:
+        """Bound for as long as it is open."""
+
+    def profile(self, trace: Path, warm_up: Callable[[], None], work: Callable[[], None]) -> dict[str, OperatorTime]:
+        """Call both, write a Chrome trace of `work`, and return its time by operator. `warm_up` binds the learner."""
+
+    def explaining_failures(self) -> AbstractContextManager[None]:
+        """Turn the framework's own errors into an `InputError` of one line."""
