@@ -20,7 +20,7 @@ from mxbase.usercode import is_reference
 
 _MIXING_STREAM = 0x6D6978  # keeps its random numbers apart from those that sources draw from the same seed
 SourceSection = Annotated[
-    Component, one_of(lambda: {name: source.options_type for name, source in SOURCES.items()}, user_code=True)
+    Component, one_of({name: source.options_type for name, source in SOURCES.items()}, user_code=True)
 ]
 
 

@@ -15,7 +15,7 @@ from mxbase.options import Options
 from mxbase.usercode import is_reference
 
 OptionsTypes = Mapping[str, type[Options]]
-_DECAY_RATES = ("momentum", "beta1", "beta2", "gamma1", "gamma2", "rho")
+
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Component:
 
 
 def one_of(
-    types: Callable[[], OptionsTypes], *, default: str | None = None, user_code: bool = False, symbol_file: bool = False
+    known: OptionsTypes, *, default: str | None = None, user_code: bool = False, symbol_file: bool = False
 ) -> GetPydanticSchema:
     """The annotation of a `Component` field. A bare name stands for `{type: name}`."""
 
@@ -49,9 +49,8 @@ def one_of(
             return Component(f"{absolute(file.strip())}:{attribute.strip()}", options)
         if symbol_file and name.endswith(".json"):
             return Component(absolute(name), Options.model_validate(options))
-        known = types()
         if name.lower() not in known:
-            choices = [*known, *["file.py:name"] * user_code, *["a -symbol.json file"] * symbol_file]
+            choices = [*known, *(["file.py:name"] if user_code else []), *(["a -symbol.json file"] if symbol_file else [])]
             hint = did_you_mean(name, known) or f"; write one of: {', '.join(choices)}"
             problem = f"is {name!r}, which is not known" if name else "is missing"
             raise PydanticCustomError("bad_type", "{problem}", {"key": "type", "problem": problem + hint})
@@ -61,26 +60,6 @@ def one_of(
     return GetPydanticSchema(
         lambda *_: core_schema.no_info_plain_validator_function(validate, serialization=serializer)
     )
-
-
-def options_from_signature(engine_class: type, base: type[Options], leave_out: Collection[str] = ()) -> type[Options]:
-    """An options type with the arguments and defaults of one of MXNet's classes, which would ignore a misspelt one."""
-    fields: dict[str, Any] = {}
-    for name, parameter in inspect.signature(engine_class).parameters.items():
-        default = parameter.default
-        if name in leave_out or parameter.kind is parameter.VAR_KEYWORD:
-            continue
-        if name in base.model_fields:
-            fields[name] = (base.model_fields[name].rebuild_annotation(), default)
-        elif default is parameter.empty:
-            fields[name] = (float, ...)
-        elif name in _DECAY_RATES:
-            fields[name] = (float, Field(default, ge=0, lt=1))
-        elif default is None:
-            fields[name] = (float | None, None)
-        else:
-            fields[name] = (type(default) if isinstance(default, bool | str) else float, default)
-    return create_model(engine_class.__name__, __base__=base, **fields)
 
 
 def absolute(path: str | Path) -> str:

@@ -23,3 +23,14 @@ def number_text(number: float | None) -> str:
 def percent_text(share: float | None) -> str:
     """With significant digits, not decimals, so that one value in a million does not read as none."""
     return "-" if share is None else f"{100 * share:.3g}%"
+
+
+def shape_text(shape: Sequence[int]) -> str:
+    return "x".join(map(str, shape)) or "scalar"
+
+
+
+
+def listing(items: Sequence[str], most: int = 12) -> str:
+    """The first items of a list, for a message."""
+    return (", ".join(items[:most]) or "none") + (f" and {len(items) - most} more" if len(items) > most else "")

@@ -61,7 +61,6 @@ def blaming(reference: str) -> Iterator[None]:
 
 
 def _import_file(path: Path) -> types.ModuleType:
-    importlib.import_module("mxcompat.engine")  # the file's own `import mxnet` needs the NumPy alias
     package = "_mxtrain_user_" + hashlib.sha256(bytes(path.parent)).hexdigest()[:12]
     name = f"{package}.{path.stem}"
     if name not in sys.modules:

@@ -1,4 +1,5 @@
-"""The bottom layer: MXNet 1.9.1 made importable and safe, and the few types that every other layer shares.
+"""MXNet 1.9.1 made importable and safe. Only `mxcompat.engine` and what imports it load MXNet, which takes seconds."""
 
-Only `mxcompat.engine` and the modules that import it load MXNet, which takes seconds.
-"""
+from mxcompat import importing
+
+importing.install()

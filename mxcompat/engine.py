@@ -11,11 +11,7 @@ from mxcompat import cuda, diagnosis, environment
 
 
 def _import_mxnet() -> Any:
-    environment.apply_defaults()
     try:
-        # MXNet 1.9.1 uses this alias, which NumPy 1.24 removed.
-        vars(importlib.import_module("numpy")).setdefault("bool", bool)
-        cuda.preload_libraries()
         return importlib.import_module("mxnet")
     except (ImportError, OSError, AttributeError) as error:
         raise InputError(diagnosis.explain_import_failure(error)) from error

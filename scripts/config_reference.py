@@ -11,8 +11,8 @@ from iterators.registry import SOURCES
 from mxbase.options import Options
 from symbols.registry import MODELS
 from trainer.config.schema import Config
-from trainer.optim.initializers import initializer_types
-from trainer.optim.optimizers import OptimizerOptions, optimizer_types
+from trainer.optim.initializers import INITIALIZERS
+from trainer.optim.optimizers import OptimizerOptions, OPTIMIZERS
 from trainer.optim.schedule import SCHEDULES
 
 PAGE = Path(__file__).parent.parent / "docs/config.md"
@@ -36,7 +36,7 @@ def _reference() -> Iterator[str]:
         for name, options in types.items():
             yield from _section(f"{key}: {name}", options, described)
     yield from _section("optimizer", OptimizerOptions, described)
-    for key, types in (("optimizer", optimizer_types()), ("initializer", initializer_types())):
+    for key, types in (("optimizer", OPTIMIZERS), ("initializer", INITIALIZERS)):
         yield from ("", f"### Types of {key}", "", "| Type | Its own options, as MXNet names them |", "|---|---|")
         for name, options in types.items():
             common = OptimizerOptions.model_fields

@@ -4,15 +4,16 @@ import math
 from typing import Any
 
 from mxbase.errors import InputError
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols.model import Task
 
 
-def first_input(task: Task) -> Any:
-    return mx.sym.Variable(next(iter(task.inputs)))
+def first_input(task: Task) -> Symbol:
+    return sym.Variable(next(iter(task.inputs)))
 
 
-def image_input(task: Task, model: str, min_side: int = 1) -> Any:
+def image_input(task: Task, model: str, min_side: int = 1) -> Symbol:
     """The task's first input, which must be an image with sides of at least `min_side`."""
     shape = task.image_shape
     if len(shape) != 3:
@@ -65,15 +66,15 @@ def mask_stride(task: Task, model: str, largest: int) -> int:
     )
 
 
-def classifier(features: Any, task: Task, name: str = "fc", head: str = "softmax") -> Any:
+def classifier(features: Symbol, task: Task, name: str = "fc", head: str = "softmax") -> Symbol:
     """A fully connected layer with an output for each class, and its loss."""
     if math.prod(shape := first_label(task)[1]) != 1:
         hint = "for masks use type: fcn or unet" if len(shape) == 2 else "write a factory with a head that suits them"
         raise InputError(f"this model predicts one class a sample, but a sample's label has shape {shape}; {hint}")
-    return softmax_head(mx.sym.FullyConnected(features, num_hidden=class_count(task), name=name), task, head)
+    return softmax_head(sym.FullyConnected(features, num_hidden=class_count(task), name=name), task, head)
 
 
-def softmax_head(scores: Any, task: Task, name: str = "softmax") -> Any:
+def softmax_head(scores: Symbol, task: Task, name: str = "softmax") -> Symbol:
     """The loss for class scores: one prediction a sample, or one a pixel when the label is a mask.
 
     With the default normalization "null", MXNet averages over a mask's pixels and leaves the batch to the optimizer,
@@ -82,7 +83,7 @@ def softmax_head(scores: Any, task: Task, name: str = "softmax") -> Any:
     label_name, shape = first_label(task)
     ignoring = {} if task.ignore_label is None else {"use_ignore": True, "ignore_label": task.ignore_label}
     per_pixel = {"multi_output": True} if len(shape) > 1 else {}
-    label = mx.sym.Variable(label_name)
+    label = sym.Variable(label_name)
     if shape == (1,):
-        label = mx.sym.reshape(label, shape=(-1,), name=f"{name}_classes")
-    return mx.sym.SoftmaxOutput(scores, label, name=name, **ignoring, **per_pixel)
+        label = sym.reshape(label, shape=(-1,), name=f"{name}_classes")
+    return sym.SoftmaxOutput(scores, label, name=name, **ignoring, **per_pixel)

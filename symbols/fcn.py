@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt
 
 from mxbase.options import Options
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.model import Task
 
@@ -19,7 +20,7 @@ class FcnOptions(Options):
     dropout: float = Field(0.0, ge=0, lt=1, description="Share of the deepest features to drop.")
 
 
-def fcn(options: FcnOptions, task: Task) -> Any:
+def fcn(options: FcnOptions, task: Task) -> Symbol:
     net = ends.image_input(task, "fcn")
     target = ends.mask_stride(task, "fcn", options.stride)
     classes = ends.class_count(task)
@@ -34,7 +35,7 @@ def fcn(options: FcnOptions, task: Task) -> Any:
         if stride >= options.stride:
             finer = blocks.pixel_scores(at_stride[stride], classes, f"score{stride}")
             coarser = blocks.bilinear_upsample(scores, classes, 2, finer, f"upscore{stride}")
-            scores = mx.sym.elemwise_add(coarser, finer, name=f"fuse{stride}")
+            scores = sym.elemwise_add(coarser, finer, name=f"fuse{stride}")
     if target < options.stride:
         scores = blocks.bilinear_upsample(scores, classes, options.stride // target, at_stride[target], "upscore")
     return ends.softmax_head(scores, task)

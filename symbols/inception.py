@@ -5,7 +5,8 @@ from typing import Any
 from pydantic import Field
 
 from mxbase.options import Options
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
 from symbols.model import Task
@@ -43,7 +44,7 @@ class InceptionOptions(Options):
     dropout: float = Field(0.0, ge=0, lt=1, description="Share of the pooled features to drop before the classifier.")
 
 
-def inception(options: InceptionOptions, task: Task) -> Any:
+def inception(options: InceptionOptions, task: Task) -> Symbol:
     net = conv_factory(ends.image_input(task, "inception", min_side=4), 96, name="stem")
     for name, (ch_1x1, ch_3x3) in SMALL_BLOCKS.items():
         if ch_1x1:
@@ -53,7 +54,7 @@ def inception(options: InceptionOptions, task: Task) -> Any:
     return ends.classifier(blocks.dropout(blocks.global_average(net), options.dropout, "dropout"), task)
 
 
-def inception_bn(options: InceptionOptions, task: Task) -> Any:
+def inception_bn(options: InceptionOptions, task: Task) -> Symbol:
     net = conv_factory(ends.image_input(task, "inception_bn", min_side=32), 64, 7, 2, name="stem", suffix=1)
     net = blocks.pool_3x3(net, 2, name="stem_pool1")
     net = conv_factory(net, 64, 1, name="stem", suffix=2)
@@ -64,7 +65,7 @@ def inception_bn(options: InceptionOptions, task: Task) -> Any:
     return ends.classifier(blocks.dropout(blocks.global_average(net), options.dropout, "dropout"), task)
 
 
-def _bn_block(data: Any, name: str, row: tuple[int, int, int, int, int, int, str]) -> Any:
+def _bn_block(data: Symbol, name: str, row: tuple[int, int, int, int, int, int, str]) -> Symbol:
     ch_1x1, reduce_3x3, ch_3x3, reduce_double, ch_double, projection, pool_type = row
     stride = 1 if ch_1x1 else 2
     single = conv_factory(data, reduce_3x3, 1, name=f"{name}_3x3", suffix=1)
@@ -74,7 +75,7 @@ def _bn_block(data: Any, name: str, row: tuple[int, int, int, int, int, int, str
     double = conv_factory(double, ch_double, 3, stride, name=f"{name}_double", suffix=3)
     pooled = blocks.pool_3x3(data, stride, name=f"{name}_pool", pool_type=pool_type)
     if not ch_1x1:
-        return mx.sym.Concat(single, double, pooled, name=f"{name}_concat")
+        return sym.Concat(single, double, pooled, name=f"{name}_concat")
     narrow = conv_factory(data, ch_1x1, 1, name=f"{name}_1x1")
     projected = conv_factory(pooled, projection, 1, name=f"{name}_projection")
-    return mx.sym.Concat(narrow, single, double, projected, name=f"{name}_concat")
+    return sym.Concat(narrow, single, double, projected, name=f"{name}_concat")

@@ -4,7 +4,8 @@ from typing import Any
 
 from pydantic import Field, PositiveInt
 
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols import ends
 from symbols.mlp import DenseOptions, activate, dense_layers
 from symbols.model import Task
@@ -19,13 +20,13 @@ class LenetOptions(DenseOptions):
     )
 
 
-def lenet(options: LenetOptions, task: Task) -> Any:
+def lenet(options: LenetOptions, task: Task) -> Symbol:
     net = ends.image_input(task, "lenet", min_side=2 ** len(options.widths))
     for number, width in enumerate(options.widths, 1):
-        net = mx.sym.Convolution(
+        net = sym.Convolution(
             net, num_filter=width, kernel=(5, 5), pad=(2, 2), no_bias=options.batch_norm, name=f"conv{number}"
         )
         # Pooling first leaves BatchNorm and the activation a quarter of the values.
-        net = mx.sym.Pooling(net, kernel=(2, 2), stride=(2, 2), pool_type="max", name=f"pool{number}")
+        net = sym.Pooling(net, kernel=(2, 2), stride=(2, 2), pool_type="max", name=f"pool{number}")
         net = activate(net, options, number)
     return dense_layers(net, options.hidden, options, task, first=len(options.widths) + 1)

@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt
 
 from mxbase.options import Options
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.model import Task
 
@@ -22,21 +23,21 @@ class MlpOptions(DenseOptions):
     hidden: tuple[PositiveInt, ...] = Field((128, 64), max_length=1000, description="Units of each hidden layer.")
 
 
-def activate(net: Any, options: DenseOptions, number: int) -> Any:
+def activate(net: Symbol, options: DenseOptions, number: int) -> Symbol:
     """What follows hidden layer `number`: BatchNorm if asked for, and the activation."""
     if options.batch_norm:
         net = blocks.batch_norm(net, f"bn{number}")
-    return mx.sym.Activation(net, act_type=options.activation, name=f"{options.activation}{number}")
+    return sym.Activation(net, act_type=options.activation, name=f"{options.activation}{number}")
 
 
-def dense_layers(net: Any, sizes: tuple[int, ...], options: DenseOptions, task: Task, first: int = 1) -> Any:
+def dense_layers(net: Symbol, sizes: tuple[int, ...], options: DenseOptions, task: Task, first: int = 1) -> Symbol:
     """Fully connected hidden layers, numbered from `first`, and the classifier."""
-    net = mx.sym.Flatten(net, name="flatten")
+    net = sym.Flatten(net, name="flatten")
     for number, size in enumerate(sizes, first):
-        net = mx.sym.FullyConnected(net, num_hidden=size, no_bias=options.batch_norm, name=f"fc{number}")
+        net = sym.FullyConnected(net, num_hidden=size, no_bias=options.batch_norm, name=f"fc{number}")
         net = blocks.dropout(activate(net, options, number), options.dropout, f"dropout{number}")
     return ends.classifier(net, task, f"fc{first + len(sizes)}")
 
 
-def mlp(options: MlpOptions, task: Task) -> Any:
+def mlp(options: MlpOptions, task: Task) -> Symbol:
     return dense_layers(ends.first_input(task), options.hidden, options, task)

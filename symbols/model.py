@@ -1,5 +1,6 @@
 """What a model factory is given, and what the registry holds."""
 
+from symbols.graph.builder import Symbol
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -27,4 +28,4 @@ class Model:
     """A built-in model: its config section's type, and `build(options, task) -> Symbol`."""
 
     options_type: type[Options]
-    build: Callable[[Any, Task], Any]
+    build: Callable[[Any, Task], Symbol]

@@ -6,7 +6,8 @@ from pydantic import Field, field_validator
 
 from mxbase.errors import InputError
 from mxbase.options import Options
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
 from symbols.model import Task
@@ -37,7 +38,7 @@ class ResnetOptions(Options):
         return depth
 
 
-def resnet(options: ResnetOptions, task: Task) -> Any:
+def resnet(options: ResnetOptions, task: Task) -> Symbol:
     data = ends.image_input(task, "resnet", min_side=4)
     small_image = min(task.image_shape[1:]) <= SMALL_IMAGE_SIDE
     families = [
@@ -50,7 +51,7 @@ def resnet(options: ResnetOptions, task: Task) -> Any:
     return ends.classifier(blocks.global_average(net), task)
 
 
-def _small_body(data: Any, options: ResnetOptions) -> Any:
+def _small_body(data: Symbol, options: ResnetOptions) -> Symbol:
     net = conv_factory(data, 16, name="stem")
     for stage, width in enumerate((16, 32, 64), 1):
         for unit in range(1, options.depth // 6 + 1):
@@ -61,13 +62,13 @@ def _small_body(data: Any, options: ResnetOptions) -> Any:
     return net
 
 
-def _padded_shortcut(data: Any, name: str) -> Any:
+def _padded_shortcut(data: Symbol, name: str) -> Symbol:
     """The paper's shortcut without parameters: every second pixel, and zeros for the new channels."""
-    kept = mx.sym.Pooling(data, kernel=(1, 1), stride=(2, 2), pool_type="avg", name=f"{name}_shortcut_pool")
-    return mx.sym.Concat(kept, mx.sym.zeros_like(kept, name=f"{name}_shortcut_zeros"), name=f"{name}_shortcut")
+    kept = sym.Pooling(data, kernel=(1, 1), stride=(2, 2), pool_type="avg", name=f"{name}_shortcut_pool")
+    return sym.Concat(kept, sym.zeros_like(kept, name=f"{name}_shortcut_zeros"), name=f"{name}_shortcut")
 
 
-def _large_body(data: Any, options: ResnetOptions, small_image: bool) -> Any:
+def _large_body(data: Symbol, options: ResnetOptions, small_image: bool) -> Symbol:
     if small_image:  # the usual stem would leave the last stage a single pixel
         net = conv_factory(data, 64, name="stem")
     else:
@@ -90,11 +91,11 @@ def _large_body(data: Any, options: ResnetOptions, small_image: bool) -> Any:
     return net
 
 
-def _unit(net: Any, shortcut: Any, layers: list[tuple[int, int, int]], name: str, options: ResnetOptions) -> Any:
+def _unit(net: Symbol, shortcut: Symbol, layers: list[tuple[int, int, int]], name: str, options: ResnetOptions) -> Symbol:
     """`layers` holds the filters, kernel and stride of each convolution."""
     for number, layer in enumerate(layers[:-1], 1):
         net = conv_factory(net, *layer, name=name, suffix=number)
     last = len(layers)
     net = conv_factory(net, *layers[-1], name=name, suffix=last, act_type=None, zero_gamma=options.zero_init_gamma)
-    net = mx.sym.elemwise_add(net, shortcut, name=f"{name}_add")
-    return mx.sym.Activation(net, act_type="relu", name=f"{name}_relu{last}")
+    net = sym.elemwise_add(net, shortcut, name=f"{name}_add")
+    return sym.Activation(net, act_type="relu", name=f"{name}_relu{last}")

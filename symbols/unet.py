@@ -5,7 +5,8 @@ from typing import Any, Literal
 from pydantic import Field, PositiveInt
 
 from mxbase.options import Options
-from mxcompat.engine import mx
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
 from symbols.model import Task
@@ -25,7 +26,7 @@ class UnetOptions(Options):
     dropout: float = Field(0.0, ge=0, lt=1, description="Share of the deepest features to drop.")
 
 
-def unet(options: UnetOptions, task: Task) -> Any:
+def unet(options: UnetOptions, task: Task) -> Symbol:
     net = data = ends.image_input(task, "unet")
     classes = ends.class_count(task)
     levels = [(level, width, options.stem_stride * 2 ** (level - 1)) for level, width in enumerate(options.widths, 1)]
@@ -44,9 +45,9 @@ def unet(options: UnetOptions, task: Task) -> Any:
     return ends.softmax_head(scores, task)
 
 
-def _up(net: Any, skip: Any, width: int, name: str, convs: int) -> Any:
-    net = mx.sym.Deconvolution(net, num_filter=width, kernel=(2, 2), stride=(2, 2), no_bias=True, name=f"{name}_deconv")
-    net = mx.sym.Concat(blocks.crop_like(net, skip, f"{name}_crop"), skip, name=f"{name}_concat")
+def _up(net: Symbol, skip: Symbol, width: int, name: str, convs: int) -> Symbol:
+    net = sym.Deconvolution(net, num_filter=width, kernel=(2, 2), stride=(2, 2), no_bias=True, name=f"{name}_deconv")
+    net = sym.Concat(blocks.crop_like(net, skip, f"{name}_crop"), skip, name=f"{name}_concat")
     for number in range(1, convs + 1):
         net = conv_factory(net, width, name=name, suffix=number)
     return net

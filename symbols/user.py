@@ -1,5 +1,6 @@
 """Users' own model factories, named as `file.py:function`."""
 
+from symbols.graph import Graph
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +18,7 @@ class ImageShape(tuple[int, ...]):
         return [str(size) for size in self]
 
 
-def build_from_factory(reference: str, options: Mapping[str, Any], task: Task) -> Any:
+def build_from_factory(reference: str, options: Mapping[str, Any], task: Task) -> Graph:
     """Call the factory with its `model` options, plus what it accepts of the facts about the data."""
     factory = load_reference(reference)
     if not callable(factory):
@@ -38,7 +39,7 @@ def build_from_factory(reference: str, options: Mapping[str, Any], task: Task) -
         symbol = call_with_options(reference, factory, options, offered)
     if not isinstance(symbol, mx.sym.Symbol):
         raise InputError(f"{reference} returned {type(symbol).__name__}, not a Symbol; {_advice(symbol)}")
-    return symbol
+    return Graph.from_json(symbol.tojson(), reference)
 
 
 def _advice(returned: Any) -> str:

@@ -1,5 +1,6 @@
 """`mxtrain diff`: what changed between two checkpoints."""
 
+from mxbase.text_table import shape_text
 import argparse
 from collections import Counter
 from typing import Any
@@ -41,7 +42,6 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _cells(row: dict[str, Any]) -> list[str]:
-    from trainer.checkpoints.tensor import shape_text
 
     sides = [side for side in ("old", "new") if row[f"{side}_dtype"]]
     retyped = len({row[f"{side}_dtype"] for side in sides}) > 1

@@ -1,5 +1,6 @@
 """`mxtrain extract`: any layers' outputs for any inputs, in one `.npz`."""
 
+from mxbase.text_table import shape_text
 import argparse
 
 from mxbase.text_table import format_table
@@ -19,7 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.checkpoints.tensor import shape_text
     from trainer.inference.extraction import extract
 
     options = {"epoch": args.epoch, "feature_maps": args.feature_maps, **inference_options(args)}

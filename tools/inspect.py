@@ -1,5 +1,6 @@
 """`mxtrain inspect`: a checkpoint's tensors with their statistics, or the values of some."""
 
+from mxbase.text_table import shape_text
 import argparse
 import sys
 from typing import Any
@@ -35,7 +36,6 @@ def _print_values(args: argparse.Namespace) -> None:
     from trainer.checkpoints.dumping import write_values
     from trainer.checkpoints.locate import locate
     from trainer.checkpoints.reading import read_tensors, select
-    from trainer.checkpoints.tensor import shape_text
 
     for tensor in select(read_tensors(locate(args.checkpoint, args.epoch), args.only), args.values, "--values"):
         print(f"# {printable(tensor.name)} {tensor.dtype} {shape_text(tensor.shape)}")
@@ -43,7 +43,6 @@ def _print_values(args: argparse.Namespace) -> None:
 
 
 def _print_table(report: dict[str, Any]) -> None:
-    from trainer.checkpoints.tensor import shape_text
 
     rows = [
         (

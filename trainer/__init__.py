@@ -4,6 +4,8 @@ import importlib
 from pathlib import Path
 from typing import Any
 
+import mxcompat  # noqa: F401  (a script or a hook may import MXNet after this package)
+
 __version__ = "0.1.0"
 
 # Installed, `tools` and `configs` lie inside this package; in a checkout they lie beside it.

@@ -1,17 +1,18 @@
 """Every internal output of a network, with its shape, parameters and FLOPs."""
 
+from symbols.graph.graph import Graph, Shape
+from symbols.graph.node import Node
+from symbols.graph.operators import Trait
+from collections.abc import Collection
+from mxbase.text_table import shape_text
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from mxbase.text_table import format_table
-from symbols.graph.files import Shape, infer_shapes, label_names
-from symbols.graph.inference import is_set, with_unique_names
-from symbols.graph.rewrites import graph_of
-from trainer.checkpoints.tensor import shape_text
 
-_PRODUCTS = ("Convolution", "Convolution_v1", "Deconvolution", "FullyConnected", "dot", "batch_dot", "RNN")
+
 
 
 @dataclass(frozen=True)
@@ -26,46 +27,29 @@ class Layer:
     flops: int | None  # two for each multiply-add of a convolution or matrix product; other operators count as 0
 
 
-def describe_layers(
-    symbol: Any,
-    input_shapes: Mapping[str, Shape | None],
-    where: str = "the network",
-    stored: Mapping[str, Shape] | None = None,
-) -> list[Layer]:
-    """The layers in the order they run. `input_shapes` leave out the batch axis, and need not include labels.
-
-    `stored` are the shapes of a checkpoint's weights, for those that the inputs do not decide.
-    """
-    internals = with_unique_names(symbol).get_internals()
-    batch = {name: (1, *shape) for name, shape in input_shapes.items() if shape is not None}
-    known = {**(stored or {}), **infer_shapes(internals, batch, where)}
-    graph = graph_of(internals)
-    nodes = graph["nodes"]
-    names = {(head[0], head[1]): name for head, name in zip(graph["heads"], internals.list_outputs(), strict=True)}
-    uncounted = set(symbol.list_arguments()) - set(input_shapes) - set(label_names(symbol))
+def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection[str]) -> list[Layer]:
+    """The layers in the order they run. `known` has the shapes of variables and internal outputs, at batch 1."""
+    uncounted = set(graph.arguments) - set(inputs) - set(graph.labels)
     layers = []
-    for (number, slot), name in names.items():
-        node = nodes[number]
-        if node["op"] == "null":
-            continue
-        inputs = [names.get((link[0], link[1]), "") for link in node["inputs"]]
-        weights = uncounted.intersection(inputs)
+    for node, slot in (link for node in graph.layers for link in node.links):
+        name, sources = node.links[slot].name, [link.name for link in node.inputs]
+        weights = uncounted.intersection(sources)
         uncounted -= weights
         parameters = sum(math.prod(known[weight]) for weight in weights) if weights <= known.keys() else None
-        shape, operands = known.get(name), [known.get(each, ()) for each in inputs[:2]]
+        shape, operands = known.get(name), [known.get(each, ()) for each in sources[:2]]
         flops: int | None = 0
-        if node["op"] in _PRODUCTS and not slot:
+        if node.has(Trait.PRODUCT) and not slot:
             flops = 2 * _multiply_adds(node, operands, shape) if shape and all(operands) else None
-        layers.append(Layer(name, node["op"], shape[1:] if shape and shape[0] == 1 else shape, parameters, flops))
+        layers.append(Layer(name, node.op, shape[1:] if shape and shape[0] == 1 else shape, parameters, flops))
     return layers
 
 
-def _multiply_adds(node: dict[str, Any], operands: Sequence[Shape], output: Shape) -> int:
-    op = node["op"]
+def _multiply_adds(node: Node, operands: Sequence[Shape], output: Shape) -> int:
+    op = node.op
     if op == "Deconvolution":
         return math.prod(operands[0]) * math.prod(operands[1][1:])
     if op in ("dot", "batch_dot"):
-        return math.prod(output) * operands[0][(0 if op == "dot" else -2) if is_set(node, "transpose_a") else -1]
+        return math.prod(output) * operands[0][(0 if op == "dot" else -2) if node.get("transpose_a") else -1]
     if op == "RNN":  # each weight is used once for each step of each sequence
         return math.prod(operands[0][:2]) * math.prod(operands[1])
     return math.prod(output) * math.prod(operands[1][1:])

@@ -3,6 +3,7 @@
 Little-endian throughout: a magic number, a reserved word, the arrays, then their names (or none).
 """
 
+from mxbase.text_table import shape_text
 import math
 import struct
 from dataclasses import replace
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from mxbase.errors import InputError
-from trainer.checkpoints.tensor import MAX_AXES, Tensor, is_plausible, map_file, shape_text
+from trainer.checkpoints.tensor import MAX_AXES, Tensor, is_plausible, map_file
 
 FILE_MAGIC = 0x112
 V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA

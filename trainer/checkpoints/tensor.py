@@ -1,5 +1,6 @@
 """A stored array, whatever format it came from. Plain NumPy."""
 
+from mxbase.text_table import shape_text
 import math
 import mmap
 from collections.abc import Iterator, Sequence
@@ -71,10 +72,6 @@ def chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     """An array's values in order, as flat pieces."""
     flat = array.reshape(-1)
     return (flat[start : start + CHUNK_VALUES] for start in range(0, flat.size, CHUNK_VALUES))
-
-
-def shape_text(shape: Sequence[int]) -> str:
-    return "x".join(map(str, shape)) or "scalar"
 
 
 def is_plausible(shape: Sequence[int]) -> bool:

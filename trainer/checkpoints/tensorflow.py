@@ -1,5 +1,6 @@
 """Reads TensorFlow checkpoints without TensorFlow: an index with its shards, or the older single-file kind."""
 
+from mxbase.text_table import shape_text
 import contextlib
 import logging
 import math
@@ -14,7 +15,7 @@ import numpy as np
 from mxbase.errors import InputError
 from trainer.checkpoints.locate import tensorflow_files
 from trainer.checkpoints.sorted_table import Cursor, Damage, masked_checksum, read_table
-from trainer.checkpoints.tensor import Tensor, is_plausible, map_file, shape_text
+from trainer.checkpoints.tensor import Tensor, is_plausible, map_file
 from trainer.checkpoints.tensorflow_messages import parse
 
 # By TensorFlow's number for the type. Its quantised types (11 to 13, 15, 16) are stored as plain integers.

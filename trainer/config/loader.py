@@ -1,5 +1,6 @@
 """Finds a config file, lays it over its bases and under `--set`, and validates the result."""
 
+from trainer.config.schema import Config
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
@@ -15,8 +16,6 @@ from mxbase.errors import InputError, did_you_mean
 from mxbase.files import user_path
 from trainer.config.document import Document, KeyPath, dotted, parse_setting, read_document
 
-if TYPE_CHECKING:
-    from trainer.config.schema import Config
 
 PACKAGED = Path(trainer.__path__[-1]) / "configs"
 MAX_BASES = 32
@@ -26,7 +25,7 @@ MAX_BASES = 32
 class LoadedConfig:
     """A config, with the means to say where each of its keys was written."""
 
-    config: "Config"
+    config: Config
     path: Path
     document: Document
 
@@ -64,12 +63,12 @@ def find_config(name: str | Path, folder: Path, skip: Path | None = None) -> Pat
     raise InputError(f"there is no config file {name}{hint}")
 
 
-def as_plain_data(config: "Config") -> dict[str, Any]:
+def as_plain_data(config: Config) -> dict[str, Any]:
     """Every setting, defaults included."""
     return config.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def as_yaml(config: "Config") -> str:
+def as_yaml(config: Config) -> str:
     """The text of a file that loads as this very config."""
     return yaml.dump(
         as_plain_data(config), Dumper=_Dumper, sort_keys=False, allow_unicode=True, default_flow_style=None
@@ -108,9 +107,7 @@ def _with_bases(path: Path, children: list[Path]) -> Document:
     return merged
 
 
-def _validate(document: Document) -> "Config":
-    from trainer.config.schema import Config  # loads MXNet, so only once the files have been read
-
+def _validate(document: Document) -> Config:
     while True:
         try:
             return Config.model_validate(document.values)

@@ -17,14 +17,14 @@ from trainer.metrics.history import EarlyStoppingOptions
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions
 from trainer.monitor.options import HealthOptions, MonitorOptions
 from trainer.optim.averaging import AveragingOptions
-from trainer.optim.initializers import initializer_types
-from trainer.optim.optimizers import optimizer_types
+from trainer.optim.initializers import INITIALIZERS
+from trainer.optim.optimizers import OPTIMIZERS
 from trainer.optim.schedule import SCHEDULES
-from trainer.training.finetune import FinetuneOptions
+from trainer.config.finetune import FinetuneOptions
 
 ModelSection = Annotated[
     Component,
-    one_of(lambda: {name: model.options_type for name, model in MODELS.items()}, user_code=True, symbol_file=True),
+    one_of({name: model.options_type for name, model in MODELS.items()}, user_code=True, symbol_file=True),
 ]
 Kvstore = Literal["auto", "local", "device", "nccl", "dist_sync", "dist_device_sync", "dist_async"]
 
@@ -45,17 +45,17 @@ class Config(Options):
     finetune: FinetuneOptions | None = Field(None, description="Start from a checkpoint.")
     data: DataOptions = Field(description="What to train and validate on.")
     augment: MixingOptions = Field(MixingOptions(), description="Augmentation of whole training batches.")
-    initializer: Annotated[Component, one_of(initializer_types, default="xavier")] = Field(
+    initializer: Annotated[Component, one_of(INITIALIZERS, default="xavier")] = Field(
         {"type": "xavier", "rnd_type": "gaussian", "factor_type": "in", "magnitude": 2},
         validate_default=True,
         description="One of MXNet's initializers. A variable's own `init` wins.",
     )
-    optimizer: Annotated[Component, one_of(optimizer_types, default="sgd")] = Field(
+    optimizer: Annotated[Component, one_of(OPTIMIZERS, default="sgd")] = Field(
         {"type": "sgd", "momentum": 0.9},
         validate_default=True,
         description="One of MXNet's optimizers.",
     )
-    schedule: Annotated[Component, one_of(lambda: SCHEDULES, default="constant")] = Field(
+    schedule: Annotated[Component, one_of(SCHEDULES, default="constant")] = Field(
         "constant",
         validate_default=True,
         description="How the learning rate moves.",
@@ -76,7 +76,7 @@ class Config(Options):
     checkpoint: CheckpointOptions = Field(CheckpointOptions(), description="When to save, and what to keep.")
     monitor: MonitorOptions = Field(MonitorOptions(), description="What goes to TensorBoard.")
     health: HealthOptions = Field(HealthOptions(), description="The checks that say what is wrong.")
-    hooks: tuple[Annotated[Component, one_of(dict, user_code=True)], ...] = Field(
+    hooks: tuple[Annotated[Component, one_of({}, user_code=True)], ...] = Field(
         (), description="Your own hooks, each `{type: file.py:Class, ...its options}`."
     )
 

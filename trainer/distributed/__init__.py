@@ -1,1 +1,1 @@
-"""Several workers on MXNet's own parameter server."""
+"""Several workers: where each stands in a job, what they do together, and starting them."""

@@ -1,4 +1,4 @@
-"""What the workers of a run do together, all through the kvstore. A lone process is a team of one."""
+"""What the workers of a run do together. A lone process is a team of one."""
 
 import contextlib
 import os
@@ -26,10 +26,10 @@ class CompressionOptions(Options):
 class Team:
     """One worker alone. Every worker must call the methods of a team in the same order."""
 
-    rank, workers, kind = 0, 1, "local"
-    kvstore: Any = None
+    rank, workers = 0, 1
+    exchange = ""  # how gradients are summed, for people to read
+    asynchronous = False  # servers apply each worker's gradients as they arrive
     compression: CompressionOptions | None = None
-    keys: Sequence[str] = ()  # that sums have made in the kvstore
 
     @property
     def leads(self) -> bool:
@@ -39,7 +39,7 @@ class Team:
     @property
     def in_lockstep(self) -> bool:
         """Whether other workers wait for this one at each update."""
-        return self.workers > 1 and self.kind != "dist_async"
+        return self.workers > 1 and not self.asynchronous
 
     def gather(self, values: np.ndarray) -> np.ndarray:
         """Every worker's vector of floats, exactly, as a row each."""
@@ -62,6 +62,10 @@ class Team:
         """For each flag, whether any worker raised it."""
         return list(self.sum(np.array(flags, np.float64)) > 0)
 
+    def barrier(self) -> None:
+        """Wait until every worker has come here."""
+        self.sum(np.zeros(1))
+
     def share(self, text: str, sender: int = 0) -> str:
         """One worker's text."""
         codes = [ord(character) for character in text] if self.rank == sender else []
@@ -69,80 +73,3 @@ class Team:
         return "".join(chr(int(code)) for code in self.sum(np.resize(np.array(codes, np.float64), length)))
 
 
-class _Workers(Team):
-    """Several processes around MXNet's parameter server."""
-
-    def __init__(self, kind: str, rank: int | None, compression: CompressionOptions | None) -> None:
-        self.kvstore = service.create_kvstore(kind)
-        self.kind, self.workers, self.compression = kind, self.kvstore.num_workers, compression
-        self.rank = self.kvstore.rank if rank is None else rank
-        self.keys: list[str] = []
-        if compression:
-            self.kvstore.set_gradient_compression(compression.model_dump())
-
-    def gather(self, values: np.ndarray) -> np.ndarray:
-        # Some servers round float64 to float32 unasked, so each worker spells its values out in whole numbers, in a
-        # row of its own. Under compression they are bits, as only 0 and the threshold come through it unchanged.
-        digits = np.unpackbits(values.view(np.uint8)) if self.compression else values.view(np.uint16)
-        rows = np.zeros((self.workers, digits.size), np.float32)
-        rows[self.rank] = digits * np.float32(self.compression.threshold if self.compression else 1)
-        received = self._sum_on_servers(rows.ravel())
-        spelt = np.packbits(received > 0) if self.compression else received.astype(np.uint16)
-        return np.asarray(spelt.view(values.dtype).reshape(self.workers, -1))
-
-    def _sum_on_servers(self, values: np.ndarray) -> np.ndarray:
-        # A synchronous server replaces a key's value with each round's sum. An asynchronous one keeps adding, so
-        # each sum needs a key of its own, and a barrier to know that everyone has added.
-        waits = self.kind == "dist_async"
-        key = f"sum {len(self.keys) if waits else len(values)}"
-        if key not in self.keys:
-            self.keys.append(key)
-            self.kvstore.init(key, mx.nd.zeros(values.shape, dtype=values.dtype))
-        array = mx.nd.array(values, dtype=values.dtype)
-        self.kvstore.push(key, array)
-        if waits:
-            mx.nd.waitall()
-            private.barrier(self.kvstore)
-        self.kvstore.pull(key, array)
-        return np.asarray(array.asnumpy())
-
-
-def choose_kind(asked: str, devices: Sequence[Any], placement: cluster.Placement) -> str:
-    """The kvstore that a config's `kvstore` means here."""
-    on_gpu = devices[0].device_type == "gpu"
-    if asked == "auto":
-        return ("local", "device", "dist_sync", "dist_device_sync")[on_gpu + 2 * placement.distributed]
-    if asked.startswith("dist") and not placement.distributed:
-        raise InputError(f"{asked} needs several processes; start them with `mxtrain launch --workers N -- ...`")
-    if placement.distributed and not asked.startswith("dist"):
-        raise InputError(f"{asked} cannot join the workers of this job; use auto, dist_sync or dist_async")
-    if asked == "nccl" and not (on_gpu and mx.runtime.Features().is_enabled("NCCL")):
-        raise InputError("nccl needs GPUs and the GPU build of MXNet; on the CPU use local")
-    return asked
-
-
-@contextlib.contextmanager
-def joined(
-    kind: str, devices: int, placement: cluster.Placement, compression: CompressionOptions | None
-) -> Iterator[Team]:
-    """This process's team, for the length of a run."""
-    if not placement.distributed:
-        alone = Team()
-        alone.kind, alone.kvstore = kind, mx.kv.create(kind) if devices > 1 else None
-        yield alone
-        return
-    services = []
-    if placement.starts_servers:
-        variables = cluster.service_variables(placement)
-        services = cluster.start_services(variables) if placement.rank == 0 else []
-        os.environ.update(variables, DMLC_ROLE="worker")
-    team = _Workers(kind, placement.rank, compression)
-    watch = service.watch_for_dead_peers(team.kvstore)
-    yield team
-    # Only after a clean end: closing waits for all the other workers, and one that failed must not wait for them.
-    mx.nd.waitall()
-    private.barrier(team.kvstore)
-    watch.set()
-    private.close_kvstore(team.kvstore)
-    for process in services:
-        process.wait()

@@ -1,5 +1,6 @@
 """Samples from a `.npy` batch, which is fed as it is, or from an `.npz` of named arrays, as training reads those."""
 
+from mxbase.text_table import shape_text
 import logging
 import tokenize
 from collections.abc import Iterator
@@ -12,7 +13,6 @@ from iterators.arrays.source import ArrayOptions, as_input
 from iterators.images.augment import Normaliser
 from mxbase.errors import InputError
 from symbols.graph.files import label_names
-from trainer.checkpoints.tensor import shape_text
 from trainer.inference.inputs import Item
 from trainer.inference.network import Network
 from trainer.inference.run_notes import main_input, read_run_config

@@ -1,5 +1,6 @@
 """Intermediate outputs for any number of inputs, streamed into one `.npz`."""
 
+from mxbase.text_table import shape_text
 import shutil
 import tempfile
 import zipfile
@@ -13,7 +14,6 @@ from PIL import Image
 from mxbase.errors import InputError
 from mxbase.output_files import writing
 from trainer.checkpoints.reading import Globs
-from trainer.checkpoints.tensor import shape_text
 from trainer.inference.feeding import Feeder, InferenceOptions
 from trainer.inference.inputs import Input, as_sources
 from trainer.inference.pictures import PictureFolder

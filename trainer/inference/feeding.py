@@ -1,5 +1,6 @@
 """From what users name on the command line to batches for a network, a few samples at a time."""
 
+from mxbase.text_table import shape_text
 import itertools
 import logging
 import math
@@ -14,7 +15,6 @@ from iterators.images.decoding import decode_image, read_image
 from iterators.images.preprocessing import Preprocessing
 from mxbase.errors import InputError
 from trainer.checkpoints.locate import Epoch, locate
-from trainer.checkpoints.tensor import shape_text
 from trainer.inference.arrays import read_array_items
 from trainer.inference.inputs import Input, Item, read_items
 from trainer.inference.network import Network

@@ -1,5 +1,6 @@
 """A checkpoint as something to call: arrays in, named outputs out."""
 
+from mxbase.text_table import shape_text
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,6 @@ from symbols.graph.inference import for_inference, output_meanings, usable_outpu
 from trainer.backends.devices import check_devices_text, choose_devices
 from trainer.checkpoints.locate import Checkpoint
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors
-from trainer.checkpoints.tensor import shape_text
 from trainer.inference.run_notes import read_data_info
 
 

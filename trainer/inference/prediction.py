@@ -1,5 +1,6 @@
 """A network's answer for each input: its top classes, a mask, or plain values."""
 
+from mxbase.text_table import shape_text
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,7 +14,6 @@ from iterators.classes import read_class_names
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from symbols.graph.heads import find_heads
-from trainer.checkpoints.tensor import shape_text
 from trainer.inference.feeding import Feeder, InferenceOptions, Sample
 from trainer.inference.inputs import Input
 from trainer.inference.network import Network

@@ -1,5 +1,6 @@
 """What a run folder remembers about its data, for the commands that come after training."""
 
+from mxbase.text_table import shape_text
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -12,7 +13,6 @@ from mxbase.errors import InputError, did_you_mean
 from mxbase.files import read_text
 from trainer.checkpoints.locate import Checkpoint
 from trainer.checkpoints.state import check_format_version
-from trainer.checkpoints.tensor import shape_text
 
 MAX_RUN_BYTES = 2**28
 MAX_SAMPLE_VALUES = 2**29

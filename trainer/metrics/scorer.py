@@ -3,6 +3,7 @@
 Each keeps plain sums, so that it can be added over workers and saved in the middle of an epoch.
 """
 
+from symbols.graph import Head, Trait
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +14,6 @@ from pydantic import Field, model_validator
 
 from mxbase.errors import InputError, did_you_mean
 from mxbase.options import Options
-from symbols.graph.heads import CLASSIFIERS, REGRESSORS, OutputHead
 
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
 LOWER_IS_BETTER = ("cross_entropy", "mse", "mae")
@@ -42,7 +42,7 @@ DEFAULT_METRICS = (MetricOptions(type="accuracy"), MetricOptions(type="cross_ent
 class _Pair:
     """One batch's real rows of an output and its label, with what several metrics share computed once."""
 
-    def __init__(self, head: OutputHead, output: np.ndarray, label: np.ndarray | None, ids: np.ndarray) -> None:
+    def __init__(self, head: Head, output: np.ndarray, label: np.ndarray | None, ids: np.ndarray) -> None:
         self.head, self.ids = head, ids
         self.output = output
         self.label: Any = label
@@ -147,11 +147,12 @@ _LOSSES: dict[str, Summing] = {
 
 
 @dataclass(frozen=True)
-class _Measure:
+class Measure:
     name: str
     kind: str  # a metric's type, or `loss`
-    head: OutputHead
+    head: Head
     summing: Summing
+    top_k: int = 1
 
 
 class Scorer:
@@ -160,7 +161,7 @@ class Scorer:
     def __init__(
         self,
         metrics: Sequence[MetricOptions],
-        heads: Sequence[OutputHead],
+        heads: Sequence[Head],
         *,
         ignore_label: int | None = None,
         class_names: Sequence[str] = (),
@@ -168,7 +169,7 @@ class Scorer:
         heads = [replace(head, ignore_label=ignore_label) if head.ignore_label is None else head for head in heads]
         self._class_names = class_names
         self._losses = [
-            _Measure(f"loss/{head.name}", "loss", head, _LOSSES[head.operator])
+            Measure(f"loss/{head.name}", "loss", head, _LOSSES[head.operator])
             for head in heads
             if head.operator in _LOSSES and (head.label or head.operator == "MakeLoss")
         ]
@@ -178,6 +179,7 @@ class Scorer:
         names = [measure.name for measure in self._metrics]
         if clashes := [name for name in names if names.count(name) > 1 or name in ("loss", "samples")]:
             raise InputError(f"the name {clashes[0]} is taken; give the metric another `name`")
+        self.measures = self._losses + self._metrics
         self.sums: dict[str, np.ndarray] = {}
 
     @property
@@ -189,20 +191,23 @@ class Scorer:
     @property
     def labels(self) -> set[str]:
         """The labels that `add` needs."""
-        return {measure.head.label for measure in self._losses + self._metrics if measure.head.label}
+        return {measure.head.label for measure in self.measures if measure.head.label}
 
-    def add(self, outputs: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], ids: np.ndarray) -> float:
-        """Count the first `len(ids)` rows of a batch, and return their weighted loss."""
-        rows = len(next(iter(labels.values()))) if labels else len(next(iter(outputs.values())))
+    def add(self, outputs: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], ids: np.ndarray, ready: Mapping[str, np.ndarray] | None = None) -> float:
+        """Count the first `len(ids)` rows of a batch, and return their weighted loss.
+
+        `ready` holds the batch's sums of those measures that a device has already added up.
+        """
         pairs: dict[tuple[str, str | None], _Pair] = {}
         loss = 0.0
         with np.errstate(all="ignore"):
-            for measure in self._losses + self._metrics:
-                head = measure.head
-                if (key := (head.output, head.label)) not in pairs:
+            for measure in self.measures:
+                head, sums = measure.head, ready.get(measure.name) if ready else None
+                if (key := (head.output, head.label)) not in pairs and sums is None:
+                    rows = len(next(iter((labels or outputs).values())))
                     label = labels[head.label][: len(ids)] if head.label else None
                     pairs[key] = _Pair(head, _real_rows(outputs[head.output], len(ids), rows), label, ids)
-                sums = measure.summing(pairs[key])
+                sums = measure.summing(pairs[key]) if sums is None else sums
                 self.sums[measure.name] = self.sums.get(measure.name, 0) + sums
                 if measure.kind == "loss" and sums[1]:
                     loss += head.weight * sums[0] / sums[1]
@@ -218,7 +223,7 @@ class Scorer:
         """Every metric, then `loss` and, with several losses, each one as `loss/HEAD`. NaN where nothing counted."""
         results: dict[str, float] = {}
         # A metric that was added at a resume may have seen no batch of that epoch.
-        sums = {measure.name: self.sums.get(measure.name, np.zeros(2)) for measure in self._losses + self._metrics}
+        sums = {measure.name: self.sums.get(measure.name, np.zeros(2)) for measure in self.measures}
         with np.errstate(all="ignore"):
             means = {name: total / count for name, (total, count) in sums.items()}
         for measure in self._metrics:
@@ -248,7 +253,7 @@ def _real_rows(output: np.ndarray, real: int, rows: int) -> np.ndarray:
     return output[: len(output) // rows * real] if len(output) % rows == 0 else output[: len(output) * bool(real)]
 
 
-def _bind(metric: MetricOptions, heads: Sequence[OutputHead], optional: bool) -> list[_Measure]:
+def _bind(metric: MetricOptions, heads: Sequence[Head], optional: bool) -> list[Measure]:
     described = ", ".join(f"{head.output} (label {head.label})" if head.label else head.output for head in heads)
     if metric.output:
         chosen = [head for head in heads if metric.output in (head.output, head.name)]
@@ -256,12 +261,13 @@ def _bind(metric: MetricOptions, heads: Sequence[OutputHead], optional: bool) ->
             hint = did_you_mean(metric.output, [head.output for head in heads])
             raise InputError(f"{metric.type}: there is no output {metric.output}; the outputs are {described}{hint}")
     else:
-        suitable = {"mse": REGRESSORS, "mae": REGRESSORS, "cross_entropy": ("SoftmaxOutput",)}
-        chosen = [head for head in heads if head.operator in suitable.get(metric.type, CLASSIFIERS) and head.label]
+        suitable = Trait.REGRESSOR if metric.type in ("mse", "mae") else Trait.CLASSIFIER
+        chosen = [head for head in heads if head.has(suitable) and head.label]
+        chosen = [head for head in chosen if metric.type != "cross_entropy" or head.operator == "SoftmaxOutput"]
         chosen = [head for head in chosen if metric.label in (None, head.label)]
     chosen = [replace(head, label=metric.label or head.label) for head in chosen]
     if not (chosen or optional) or not all(head.label for head in chosen):
         raise InputError(f"{metric.type} needs an `output` and a `label` to score; the outputs are {described}")
     summing = _METRICS.get(metric.type) or functools.partial(_top_k, top_k=metric.top_k)
     name = metric.name or metric.type
-    return [_Measure(f"{name}/{head.name}" if len(chosen) > 1 else name, metric.type, head, summing) for head in chosen]
+    return [Measure(f"{name}/{head.name}" if len(chosen) > 1 else name, metric.type, head, summing, metric.top_k) for head in chosen]

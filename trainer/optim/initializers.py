@@ -1,44 +1,24 @@
-"""MXNet's initializers by name, and the first values of a network's parameters."""
+"""The options of each initializer, with MXNet's names and defaults."""
 
-import functools
-from collections.abc import Mapping
-from typing import Any
+from typing import Literal
 
-import numpy as np
+from pydantic import create_model
 
-from mxbase.components import Component, OptionsTypes, options_from_signature
-from mxbase.errors import InputError
 from mxbase.options import Options
-from mxcompat.engine import mx
 
-_CLASSES = {name.lower(): name for name in ("Xavier", "MSRAPrelu", "Normal", "Uniform", "Orthogonal", "Constant")}
-_CLASSES |= {"zero": "Zero", "one": "One"}
+_Draw = Literal["uniform", "gaussian"]
+_Fan = Literal["avg", "in", "out"]
 
-
-@functools.cache
-def initializer_types() -> OptionsTypes:
-    """The options of each initializer."""
-    return {name: options_from_signature(getattr(mx.init, title), Options) for name, title in _CLASSES.items()}
-
-
-def initial_values(
-    section: Component, symbol: Any, shapes: Mapping[str, tuple[int, ...]], seed: int
-) -> dict[str, np.ndarray]:
-    """Fresh values for the named parameters, drawn on the CPU so that every device and worker gets the same."""
-    initializer = getattr(mx.init, _CLASSES[section.type])(**section.options.model_dump())
-    attributes = symbol.attr_dict()
-    mx.nd.waitall()
-    mx.random.seed(seed)
-    np.random.seed(seed)  # Orthogonal draws from NumPy
-    values = {}
-    for name, shape in sorted(shapes.items()):
-        array = mx.nd.zeros(shape)
-        try:
-            initializer(mx.init.InitDesc(name, attributes.get(name)), array)
-        except (ValueError, IndexError, UnboundLocalError) as error:
-            raise InputError(
-                f"{section.type} cannot initialise {name} {shape}: {str(error).split('. ')[0]}; check the "
-                "initializer's options, or give the variable one of its own with mx.sym.Variable(name, init=...)"
-            ) from None
-        values[name] = array.asnumpy()
-    return values
+INITIALIZERS: dict[str, type[Options]] = {
+    name: create_model(name, __base__=Options, **fields)  # type: ignore[call-overload]
+    for name, fields in {
+        "xavier": {"rnd_type": (_Draw, "uniform"), "factor_type": (_Fan, "avg"), "magnitude": (float, 3)},
+        "msraprelu": {"factor_type": (_Fan, "avg"), "slope": (float, 0.25)},
+        "normal": {"sigma": (float, 0.01)},
+        "uniform": {"scale": (float, 0.07)},
+        "orthogonal": {"scale": (float, 1.414), "rand_type": (Literal["uniform", "normal"], "uniform")},
+        "constant": {"value": (float, ...)},
+        "zero": {},
+        "one": {},
+    }.items()
+}

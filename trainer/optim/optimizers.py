@@ -1,39 +1,21 @@
-"""MXNet's optimizers by name, with their options checked and the weight-decay policy made explicit."""
+"""The options of each optimizer, with MXNet's names and defaults, and which parameters decay or learn more slowly."""
 
 import fnmatch
-import functools
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, create_model
 
-from mxbase.components import Component, OptionsTypes, options_from_signature
 from mxbase.errors import match_globs
 from mxbase.options import Names, Options
-from mxcompat.engine import mx
+from symbols.graph import Graph
 
-# Left out: lbsgd keeps state that cannot be saved, and sgld's noise would differ between devices.
-OPTIMIZERS = (
-    *("sgd", "nag", "adam", "adamax", "nadam", "adagrad", "adadelta", "rmsprop"),
-    *("ftrl", "ftml", "signum", "lars", "lamb", "dcasgd"),
-)
 USUAL_DECAYED = ("*weight", "*gamma")
-
-
-class Adamax(mx.optimizer.Adamax):
-    """MXNet's divides zero by zero for any weight whose gradient has always been zero."""
-
-    def update(self, index: int, weight: Any, grad: Any, state: Any) -> None:
-        largest_gradient = state[1]
-        largest_gradient[:] = mx.nd.maximum(largest_gradient, 1e-8)
-        super().update(index, weight, grad, state)
-
-
-_CLASSES = {**mx.optimizer.Optimizer.opt_registry, "adamax": Adamax}
+_DECAY_RATES = ("momentum", "beta1", "beta2", "gamma1", "gamma2", "rho")
 
 
 class OptimizerOptions(Options):
-    """What every optimizer takes, beside the arguments of its own class in MXNet."""
+    """What every optimizer takes."""
 
     learning_rate: float = Field(0.01, ge=0, description="The schedule's peak. Unset, MXNet's default for the type.")
     wd: float = Field(0, ge=0, description="Weight decay.")
@@ -41,39 +23,42 @@ class OptimizerOptions(Options):
     clip_gradient: float | None = Field(None, gt=0, description="Clip each value of the mean gradient to this size.")
 
 
-@functools.cache
-def optimizer_types() -> OptionsTypes:
-    """The options of each optimizer."""
-    # `dtype` decides multi_precision, and MXNet's DCASGD raises whenever it has momentum.
-    return {
-        name: options_from_signature(
-            _CLASSES[name], OptimizerOptions, ["multi_precision", *["momentum"] * (name == "dcasgd")]
-        )
-        for name in OPTIMIZERS
-    }
+def _options(learning_rate: float = 0.01, **defaults: float | bool | None) -> type[Options]:
+    fields: dict[str, Any] = {"learning_rate": (Annotated[float, Field(ge=0)], learning_rate)}
+    for name, default in defaults.items():
+        kind = bool if isinstance(default, bool) else float | None if default is None else float
+        fields[name] = (Annotated[float, Field(ge=0, lt=1)] if name in _DECAY_RATES else kind, default)
+    return create_model("OptimizerOptions", __base__=OptimizerOptions, **fields)
 
 
-def decayed_names(options: OptimizerOptions, names: Sequence[str]) -> list[str]:
-    """The parameters that weight decay applies to."""
+# Left out: lbsgd keeps state that cannot be saved, and sgld's noise would differ between devices.
+OPTIMIZERS = {
+    "sgd": _options(momentum=0.0, lazy_update=True),
+    "nag": _options(momentum=0.0),
+    "adam": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-8, lazy_update=True),
+    "adamax": _options(0.002, beta1=0.9, beta2=0.999),
+    "nadam": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-8, schedule_decay=0.004),
+    "adagrad": _options(eps=1e-7),
+    "adadelta": _options(rho=0.9, epsilon=1e-5),
+    "rmsprop": _options(0.001, gamma1=0.9, gamma2=0.9, epsilon=1e-8, centered=False, clip_weights=None),
+    "ftrl": _options(0.1, lamda1=0.01, beta=1),
+    "ftml": _options(beta1=0.6, beta2=0.999, epsilon=1e-8),
+    "signum": _options(momentum=0.9, wd_lh=0.0),
+    "lars": _options(momentum=0.0, lazy_update=True, eta=0.001, eps=0, momentum_correction=True),
+    "lamb": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-6, lower_bound=None, upper_bound=None, bias_correction=True),
+    "dcasgd": _options(lamda=0.04),  # MXNet's raises whenever it has momentum
+}
+
+
+def decay_factors(options: OptimizerOptions, graph: Graph, names: Sequence[str]) -> dict[str, float]:
+    """The factor on each parameter's weight decay: 0 outside `wd_on`, and else its variable's own."""
     if options.wd_on == USUAL_DECAYED:  # a model need not have both kinds
-        return [name for name in names if any(fnmatch.fnmatchcase(name, glob) for glob in USUAL_DECAYED)]
-    return match_globs(options.wd_on, names, "optimizer.wd_on")
+        decayed = {name for name in names if any(fnmatch.fnmatchcase(name, glob) for glob in USUAL_DECAYED)}
+    else:
+        decayed = set(match_globs(options.wd_on, names, "optimizer.wd_on"))
+    return {name: float(graph.variables[name].get("__wd_mult__", 1)) * (name in decayed) for name in names}
 
 
-def create_optimizer(
-    section: Component, symbol: Any, names: Sequence[str], rate_scales: Mapping[str, float], **engine_options: Any
-) -> Any:
-    """An optimizer that knows the parameter `names[i]` by the index i. The symbol's own multipliers also apply."""
-    optimizer = _CLASSES[section.type](
-        param_idx2name=dict(enumerate(names)),
-        **section.options.model_dump(exclude={"wd_on"}, exclude_none=True),
-        **engine_options,
-    )
-    attributes, decayed = symbol.attr_dict(), set(decayed_names(section.options, names))
-
-    def own(name: str, multiplier: str) -> float:
-        return float(attributes.get(name, {}).get(multiplier, 1))
-
-    optimizer.set_lr_mult({name: own(name, "__lr_mult__") * rate_scales.get(name, 1) for name in names})
-    optimizer.set_wd_mult({name: own(name, "__wd_mult__") * (name in decayed) for name in names})
-    return optimizer
+def rate_factors(scales: Mapping[str, float], graph: Graph, names: Sequence[str]) -> dict[str, float]:
+    """The factor on each parameter's learning rate: its variable's own, times that in `scales`."""
+    return {name: float(graph.variables[name].get("__lr_mult__", 1)) * scales.get(name, 1) for name in names}

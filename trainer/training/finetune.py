@@ -1,5 +1,7 @@
 """Starting from a checkpoint: which of its weights are loaded, and which stay still or learn more slowly."""
 
+from trainer.config.finetune import FinetuneOptions
+from mxbase.text_table import listing
 import logging
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal
@@ -15,21 +17,6 @@ from trainer.checkpoints.params import read_params_tensors
 from trainer.checkpoints.state import verify_params
 
 log = logging.getLogger("mxtrain")
-
-
-class FinetuneOptions(Options):
-    """The config section `finetune`."""
-
-    checkpoint: Annotated[str, AfterValidator(absolute)] = Field(
-        description="A run folder, a prefix or a `.params` file. Without `model`, its own symbol is trained."
-    )
-    epoch: int | Literal["latest", "best"] | None = Field(None, description="Which one of a series; unset, the latest.")
-    cut: str | None = Field(None, description="Drop what follows this layer, and add a fresh classifier.")
-    reinitialize: Names = Field((), description="Globs of parameters that start afresh: missing or reshaped ones.")
-    freeze: Names = Field((), description="Globs of parameters that stay as loaded; `!glob` takes some back out.")
-    lr_scale: dict[str, Annotated[float, Field(ge=0)]] = Field(
-        {}, description="Glob to a factor on the learning rate; of several matches, the last counts."
-    )
 
 
 def pretrained_weights(
@@ -78,6 +65,3 @@ def rate_scales(options: FinetuneOptions, parameters: Sequence[str]) -> dict[str
     return {name: scale for glob, scale in scales for name in match_globs([glob], parameters, "finetune.lr_scale")}
 
 
-def listing(items: Sequence[str], most: int = 12) -> str:
-    """The first items of a list, for a message."""
-    return (", ".join(items[:most]) or "none") + (f" and {len(items) - most} more" if len(items) > most else "")

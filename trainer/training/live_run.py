@@ -1,5 +1,6 @@
 """The live state of a run, and its way into a checkpoint and back."""
 
+from mxbase.text_table import listing
 import json
 import logging
 from dataclasses import replace
@@ -11,7 +12,6 @@ from trainer.backends.mxnet.module import mean_of
 from trainer.checkpoints.state import Progress, Saved, Weights
 from trainer.monitor.events import Hook
 from trainer.optim.averaging import blend
-from trainer.training.finetune import listing
 from trainer.training.plan import Plan
 
 log = logging.getLogger("mxtrain")

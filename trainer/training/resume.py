@@ -1,5 +1,6 @@
 """Whether a checkpoint may be resumed under today's config, and from which point."""
 
+from mxbase.text_table import listing
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -14,7 +15,6 @@ from trainer.checkpoints.state import Progress, Saved
 from trainer.checkpoints.store import Entry
 from trainer.config.document import read_document
 from trainer.config.loader import as_plain_data
-from trainer.training.finetune import listing
 from trainer.training.live_run import LiveRun
 
 log = logging.getLogger("mxtrain")

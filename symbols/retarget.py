@@ -1,0 +1,83 @@
+"""Gives a network the loss, or the new classifier, that a task needs."""
+
+from collections.abc import Callable, Mapping
+
+from mxbase.errors import InputError, did_you_mean
+from symbols import blocks, ends
+from symbols.graph import Graph, Shape, Trait
+from symbols.graph import builder as sym
+from symbols.graph.graph import unused_name
+from symbols.model import Task
+
+InferShapes = Callable[[Graph, Mapping[str, Shape], str], Mapping[str, Shape]]  # a backend's `shapes`
+
+
+def with_loss_head(graph: Graph, task: Task, infer: InferShapes) -> Graph:
+    """A graph that can be trained: this one if it has a loss, or else its scores under a softmax loss."""
+    if graph.has(Trait.LOSS):
+        return graph
+    if len(graph.ends) != 1:
+        raise InputError(
+            f"the model has no loss and several outputs ({', '.join(graph.outputs)}); "
+            "give each a loss, such as SoftmaxOutput, in a factory"
+        )
+    if (last := graph.ends[0].node).has(Trait.SOFTMAX):
+        graph = Graph(last.inputs[:1])
+    scores, taken = sym.Symbol(graph.ends), _names(graph)
+    if len(ends.first_label(task)[1]) < 2 and len(_sample_shape(graph, task, infer)) > 1:
+        scores = sym.Flatten(scores, name=unused_name("scores_flatten", taken))
+    return ends.softmax_head(scores, task, unused_name("softmax", taken)).graph
+
+
+def with_new_head(graph: Graph, layer: str, task: Task, infer: InferShapes) -> Graph:
+    """The network up to `layer`, under a fresh classifier whose weights have names that `graph` does not use.
+
+    Feature maps are averaged for a class a sample, and scored pixel by pixel for masks.
+    """
+    body = _cut(graph, layer)
+    prefix = unused_name("new", {name.partition("_")[0] for name in _names(graph)})
+    features, head = sym.Symbol(body.ends), unused_name("softmax", _names(body))
+    shape = _sample_shape(body, task, infer)
+    mask = ends.first_label(task)[1]
+    if len(mask) != 2:
+        if len(shape) == 3:
+            features = blocks.global_average(features, f"{prefix}_pool")
+        return ends.classifier(features, task, f"{prefix}_fc", head).graph
+    if len(shape) != 3:
+        raise InputError(f"{layer} has shape {shape}, with no pixels to label; cut at a layer before the last pooling")
+    classes = ends.class_count(task)
+    scores = blocks.pixel_scores(features, classes, f"{prefix}_score")
+    if shape[1:] != mask:
+        needed = max(-(-wanted // side) for wanted, side in zip(mask, shape[1:], strict=True))
+        factor = max(2, 1 << (needed - 1).bit_length())
+        if shape[1] > mask[0] or shape[2] > mask[1]:
+            raise InputError(f"{layer} is {shape[1:]}, larger than the masks, {mask}; cut later, or lower mask_stride")
+        like = sym.Symbol((body.links[next(iter(task.inputs))],))
+        if (stride := ends.mask_stride(task, f"cut at {layer}", 64)) > 1:
+            like = sym.Pooling(like, kernel=(1, 1), stride=(stride, stride), pool_type="avg", name=f"{prefix}_grid")
+        scores = blocks.bilinear_upsample(scores, classes, factor, like, f"{prefix}_upscore")
+    return ends.softmax_head(scores, task, head).graph
+
+
+def _cut(graph: Graph, layer: str) -> Graph:
+    outputs = [name for name in graph.links if name not in graph.variables]
+    layers = [name.removesuffix("_output") for name in outputs]
+    if not (found := [name for name in (layer, f"{layer}_output") if name in outputs]):
+        hint = did_you_mean(layer.removesuffix("_output"), layers, count=3) or f"; it ends in {', '.join(layers[-5:])}"
+        raise InputError(f"the model has no layer {layer}{hint} (`mxtrain layers` lists them all)")
+    if (body := graph.select(found[:1])).has(Trait.LOSS):
+        raise InputError(f"{layer} is the old loss; cut at an earlier layer, such as {', '.join(layers[-4:-2])}")
+    return body
+
+
+def _sample_shape(graph: Graph, task: Task, infer: InferShapes) -> Shape:
+    shapes = {name: (1, *shape) for name, shape in task.inputs.items() if name in graph.variables}
+    if not shapes or not (shape := infer(graph, shapes, "the model").get(graph.outputs[0])):
+        raise InputError(
+            f"the model reads {graph.arguments[0]}, but the data gives {', '.join(task.inputs)}; rename one"
+        )
+    return shape[1:]
+
+
+def _names(graph: Graph) -> set[str]:
+    return {node.name for node in graph.nodes}

@@ -1,0 +1,85 @@
+"""MXNet behind the backend's interface."""
+
+import contextlib
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import numpy as np
+
+from mxbase.components import Component
+from mxbase.errors import InputError
+from mxcompat.environment import user_set_threads
+from mxcompat.threads import set_threads
+from trainer.backends.mxnet.devices import choose_devices, context_of
+from mxcompat.engine import mx
+from symbols.graph import Graph, Shape
+from trainer.backends.devices import Device
+from trainer.backends.interface import Arrays, Executor, Learner, OperatorTime, Training, Weights
+from trainer.backends.mxnet import symbols, team
+from trainer.backends.mxnet.asynchronous import AsynchronousLearner
+from trainer.backends.mxnet.executor import MxnetExecutor, seed_engine
+from trainer.backends.mxnet.learner import MxnetLearner
+
+
+class MxnetBackend:
+    name = "mxnet"
+    devices = staticmethod(choose_devices)
+    accept = staticmethod(symbols.accept)
+    shapes = staticmethod(symbols.infer_shapes)
+    join = staticmethod(team.joined)
+
+    def set_threads(self, devices: Sequence[Device], threads: int) -> None:
+        if devices[0].kind == "cpu" and not user_set_threads():
+            set_threads(list(map(context_of, devices)), threads)
+
+    def initial_values(self, graph: Graph, shapes: Mapping[str, Shape], initializer: Component, seed: int) -> Weights:
+        fill = mx.init.create(initializer.type, **initializer.options.model_dump())
+        seed_engine(seed)
+        np.random.seed(seed)  # Orthogonal draws from NumPy
+        values = {}
+        for name, shape in sorted(shapes.items()):
+            array = mx.nd.zeros(shape)
+            try:
+                fill(mx.init.InitDesc(name, dict(graph.variables[name].attrs)), array)
+            except (ValueError, IndexError, UnboundLocalError) as error:
+                raise InputError(
+                    f"{initializer.type} cannot initialise {name} {shape}: {str(error).split('. ')[0]}; check the "
+                    "initializer's options, or give the variable one of its own with mx.sym.Variable(name, init=...)"
+                ) from None
+            values[name] = array.asnumpy()
+        return values
+
+    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str) -> Executor:
+        return MxnetExecutor(graph, weights, context_of(device), where)
+
+    def learner(self, training: Training) -> AbstractContextManager[Learner]:
+        if training.dtype == "float16" and training.devices[0].kind == "cpu":
+            raise InputError("float16 needs a GPU, since MXNet has no float16 convolution for the CPU; use float32")
+        return contextlib.nullcontext((AsynchronousLearner if training.team.asynchronous else MxnetLearner)(self, training))
+
+    def profile(self, trace: Path, warm_up: Callable[[], None], work: Callable[[], None]) -> dict[str, OperatorTime]:
+        # With aggregate_stats on as it binds, MXNet times each operator and not runs of them.
+        kinds = {"profile_symbolic": True, "profile_imperative": True, "profile_memory": False, "profile_api": False}
+        mx.profiler.set_config(filename=str(trace), aggregate_stats=True, continuous_dump=False, **kinds)
+        warm_up()
+        mx.profiler.set_state("run")
+        work()
+        mx.profiler.set_state("stop")
+        mx.profiler.dump(finished=True)
+        microseconds, calls = Counter[str](), Counter[str]()
+        # Each call has a `B`egin and an `E`nd. WaitForVar is no work, but a mark that the training thread was waiting.
+        for event in json.loads(trace.read_bytes())["traceEvents"]:
+            if event.get("cat") == "operator" and event["ph"] in ("B", "E") and event["name"] != "WaitForVar":
+                microseconds[event["name"]] += event["ts"] if event["ph"] == "E" else -event["ts"]
+                calls[event["name"]] += event["ph"] == "E"
+        return {name: OperatorTime(calls[name], time) for name, time in microseconds.items()}
+
+    @contextlib.contextmanager
+    def explaining_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except mx.MXNetError as error:
+            raise InputError(f"MXNet failed: {symbols.engine_message(error)}") from error

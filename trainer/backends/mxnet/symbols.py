@@ -1,0 +1,104 @@
+"""Graphs as MXNet's Symbols, their shapes, and MXNet's complaints about them worded for the user."""
+
+import contextlib
+import io
+import json
+import re
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
+
+from mxbase.errors import InputError
+from mxcompat.engine import mx
+from symbols.graph import Graph, Node, Shape
+from symbols.graph.operators import OPERATORS
+
+
+def symbol_of(graph: Graph, where: str = "the network") -> Any:
+    try:
+        return mx.sym.load_json(graph.to_json(given_names=False))
+    except mx.MXNetError as error:
+        raise InputError(f"{where}: MXNet {mx.__version__} cannot load this network: {engine_message(error)}") from None
+
+
+def accept(graph: Graph, where: str) -> Graph:
+    symbol = symbol_of(graph, where)
+    if all(node.op in OPERATORS for node in graph.layers):
+        return graph
+    # MXNet does not check which of a node's outputs a link takes, and would crash on one that it lacks.
+    first_outputs = json.loads(symbol.tojson())["node_row_ptr"]
+    for node, first, after in zip(graph.nodes, first_outputs, first_outputs[1:], strict=False):
+        if (slot := len(node.output_names) - 1) >= after - first:
+            raise InputError(f"{where} is damaged: it reads output {slot} of {node.name}, which has none such")
+    internals = symbol.get_internals()
+    names: dict[int, list[str]] = {}
+    for (number, *_), name in zip(json.loads(internals.tojson())["heads"], internals.list_outputs(), strict=True):
+        names.setdefault(number, []).append(name.removeprefix(f"{graph.nodes[number].name}_"))
+    outputs, statistics = iter(names.values()), set(symbol.list_auxiliary_states())
+
+    def completed(node: Node) -> Node | None:
+        own = tuple(next(outputs))
+        if node.is_variable or node.op in OPERATORS:
+            return None
+        return replace(node, outputs=own, mutated=tuple(n for n, at in enumerate(node.inputs) if at.name in statistics))
+
+    return graph.rewrite(completed)
+
+
+def infer_shapes(graph: Graph, known: Mapping[str, Shape], where: str) -> dict[str, Shape]:
+    symbol, arguments = symbol_of(graph, where), set(graph.arguments)
+    known = {name: tuple(shape) for name, shape in known.items() if name in arguments}
+    with explaining(graph, known, where):
+        inferred = symbol.infer_shape_partial(**known)
+    names = (symbol.list_arguments(), graph.outputs, symbol.list_auxiliary_states())
+    return {
+        name: tuple(map(int, shape))
+        for group, group_shapes in zip(names, inferred, strict=True)
+        for name, shape in zip(group, group_shapes, strict=True)
+        if shape and all(shape)
+    }
+
+
+@contextlib.contextmanager
+def explaining(graph: Graph, shapes: Mapping[str, Shape], where: str) -> Iterator[None]:
+    """Turn MXNet's failure to infer shapes or bind, given `shapes` with their batch axis, into an `InputError`."""
+    try:
+        with _quietly():
+            yield
+    except (mx.MXNetError, RuntimeError) as error:
+        given = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
+        message = re.sub(r"^.*?Error in operator (\S+): ", r"layer \1: ", engine_message(error))
+        raise InputError(f"{where} does not fit {given}: {message}{_pooling_hint(graph, shapes)}") from None
+
+
+def engine_message(error: Exception) -> str:
+    """An MXNetError on one line, without its C++ stack trace, time stamps and source positions."""
+    text = str(error).split("Stack trace:")[0].rpartition("MXNetError: ")[2]
+    text = re.sub(r"Possible Arguments:.*, (?=in operator)", "", text, flags=re.DOTALL)
+    text = re.sub(r"\[\d\d:\d\d:\d\d\] \S+:\d+: ", "", text)
+    return " ".join(re.sub(r"Check failed: [^\n]*?: +(?=[A-Za-z])", "", text).split())
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    # MXNet prints the arguments of a failed shape inference to standard output, where our results go.
+    with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        yield
+
+
+def _pooling_hint(graph: Graph, shapes: Mapping[str, Shape]) -> str:
+    """Early MXNet rounded pooled sizes up, and later ones round down. Say so if rounding up fixes the network."""
+    if not (undecided := {n.name for n in graph.layers if n.op == "Pooling" and "pooling_convention" not in n.attrs}):
+        return ""
+    graph = graph.rewrite(lambda node: node.with_attrs(pooling_convention="full") if node.name in undecided else None)
+    try:
+        with _quietly():
+            symbol_of(graph).infer_shape_partial(**shapes)
+    except mx.MXNetError:
+        return ""
+    return (
+        ". It fits when pooling rounds sizes up, as early MXNet did: if the symbol file is that old, "
+        'add "pooling_convention": "full" to the parameters of each Pooling node'
+    )

@@ -1,0 +1,105 @@
+"""A team whose sums go through MXNet's kvstore."""
+
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from mxbase.errors import InputError
+from mxcompat import private
+from mxcompat.engine import mx
+from trainer.backends.devices import Device
+from trainer.backends.mxnet import service
+from trainer.backends.mxnet.server_optimizer import ServerOptimizer
+from trainer.distributed import cluster
+from trainer.distributed.team import CompressionOptions, Team
+
+
+class KvstoreTeam(Team):
+    """One worker, whose devices share a kvstore if there are several."""
+
+    def __init__(self, kind: str, kvstore: Any) -> None:
+        self.kvstore, self.asynchronous = kvstore, kind == "dist_async"
+        self.exchange = f"kvstore {kind}" if kvstore else ""
+        self.keys: list[str] = []  # that sums have made in the kvstore
+
+
+class _Workers(KvstoreTeam):
+    """Several processes around MXNet's parameter server."""
+
+    def __init__(self, kind: str, rank: int | None, compression: CompressionOptions | None) -> None:
+        super().__init__(kind, service.create_kvstore(kind))
+        self.workers, self.compression = self.kvstore.num_workers, compression
+        self.rank = self.kvstore.rank if rank is None else rank
+        if compression:
+            self.kvstore.set_gradient_compression(compression.model_dump())
+        if self.asynchronous:
+            self.kvstore.set_optimizer(ServerOptimizer())
+
+    def gather(self, values: np.ndarray) -> np.ndarray:
+        # Some servers round float64 to float32 unasked, so each worker spells its values out in whole numbers, in a
+        # row of its own. Under compression they are bits, as only 0 and the threshold come through it unchanged.
+        digits = np.unpackbits(values.view(np.uint8)) if self.compression else values.view(np.uint16)
+        rows = np.zeros((self.workers, digits.size), np.float32)
+        rows[self.rank] = digits * np.float32(self.compression.threshold if self.compression else 1)
+        received = self._sum_on_servers(rows.ravel())
+        spelt = np.packbits(received > 0) if self.compression else received.astype(np.uint16)
+        return np.asarray(spelt.view(values.dtype).reshape(self.workers, -1))
+
+    def _sum_on_servers(self, values: np.ndarray) -> np.ndarray:
+        # A synchronous server replaces a key's value with each round's sum. An asynchronous one keeps adding, so
+        # each sum needs a key of its own, and a barrier to know that everyone has added.
+        waits = self.asynchronous
+        key = f"sum {len(self.keys) if waits else len(values)}"
+        if key not in self.keys:
+            self.keys.append(key)
+            self.kvstore.init(key, mx.nd.zeros(values.shape, dtype=values.dtype))
+        array = mx.nd.array(values, dtype=values.dtype)
+        self.kvstore.push(key, array)
+        if waits:
+            mx.nd.waitall()
+            private.barrier(self.kvstore)
+        self.kvstore.pull(key, array)
+        return np.asarray(array.asnumpy())
+
+
+def choose_kind(asked: str, devices: Sequence[Device], placement: cluster.Placement) -> str:
+    """The kvstore that a config's `kvstore` means here."""
+    on_gpu = devices[0].kind == "gpu"
+    if asked == "auto":
+        return ("local", "device", "dist_sync", "dist_device_sync")[on_gpu + 2 * placement.distributed]
+    if asked.startswith("dist") and not placement.distributed:
+        raise InputError(f"{asked} needs several processes; start them with `mxtrain launch --workers N -- ...`")
+    if placement.distributed and not asked.startswith("dist"):
+        raise InputError(f"{asked} cannot join the workers of this job; use auto, dist_sync or dist_async")
+    if asked == "nccl" and not (on_gpu and mx.runtime.Features().is_enabled("NCCL")):
+        raise InputError("nccl needs GPUs and the GPU build of MXNet; on the CPU use local")
+    return asked
+
+
+@contextlib.contextmanager
+def joined(
+    kvstore: str, devices: Sequence[Device], placement: cluster.Placement, compression: CompressionOptions | None
+) -> Iterator[Team]:
+    """This process's team, for the length of a run."""
+    kind = choose_kind(kvstore, devices, placement)
+    if not placement.distributed:
+        yield KvstoreTeam(kind, mx.kv.create(kind) if len(devices) > 1 else None)
+        return
+    services = []
+    if placement.starts_servers:
+        variables = cluster.service_variables(placement)
+        services = cluster.start_services(variables) if placement.rank == 0 else []
+        os.environ.update(variables, DMLC_ROLE="worker")
+    team = _Workers(kind, placement.rank, compression)
+    watch = service.watch_for_dead_peers(team.kvstore)
+    yield team
+    # Only after a clean end: closing waits for all the other workers, and one that failed must not wait for them.
+    mx.nd.waitall()
+    private.barrier(team.kvstore)
+    watch.set()
+    private.close_kvstore(team.kvstore)
+    for process in services:
+        process.wait()
