@@ -7,8 +7,8 @@ from pydantic import Field, PositiveInt
 
 from iterators.arrays.npz import read_arrays
 from iterators.classes import MAX_CLASSES, check_classes, describe_classes
-from iterators.images.augment import ImageOptions, Normaliser, cut, place
-from iterators.images.preprocessing import Preprocessing
+from iterators.images.augment import ImageOptions, cut, place
+from iterators.images.preprocessing import Normaliser
 from iterators.source import Batch, DataInfo, Feeding, Source
 from mxbase.errors import InputError
 from mxbase.files import user_path
@@ -60,7 +60,10 @@ class ArraySource(Source):
             mean, std = options.normalisation(shapes[name][0] if shapes[name] else 1, self._name(name))
             self._normalisers[name] = Normaliser(mean, std, shapes[name])
             if self._arrays[name].dtype == np.uint8 and len(shapes[name]) == 3 and shapes[name][0] in _IMAGE_CHANNELS:
-                preprocessing[name] = self._preprocessing(name, shapes[name], mean, std)
+                # An image file of another size is first brought to the size of the stored images.
+                whole = self._arrays[name].shape[1:]
+                scaling = {"resize": min(whole[1:]), "pad": options.pad if whole != shapes[name] else 0}
+                preprocessing[name] = options.preprocessing(shapes[name], self._name(name), **scaling)
         # Whole-numbered floats may be regression targets, so they count as classes only when nothing else does.
         likeliest = sorted(
             options.labels, key=lambda name: (name != "softmax_label", self._arrays[name].dtype.kind == "f")
@@ -160,22 +163,6 @@ class ArraySource(Source):
         if values.dtype.kind != "f" or label == "softmax_label":
             return True
         return bool(values.max() < MAX_CLASSES and (values == np.floor(values)).all())
-
-    def _preprocessing(
-        self, name: str, shape: tuple[int, ...], mean: tuple[float, ...], std: tuple[float, ...]
-    ) -> Preprocessing:
-        stored, options = self._arrays[name].shape[1:], self.options
-        cropped = stored != shape
-        return Preprocessing(
-            (shape[0], shape[1], shape[2]),
-            mean,
-            std,
-            # An image file of another size is first brought to the size of the stored images.
-            resize=min(stored[1:]),
-            pad=options.pad if cropped else 0,
-            fill_value=options.fill_value,
-            mirror=options.mirror,
-        )
 
 
 def as_input(array: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Padding, cropping, mirroring and normalising whole batches with NumPy, as `ImageRecordIter` does image by image."""
+"""Padding, cropping and mirroring whole batches with NumPy, as `ImageRecordIter` does image by image."""
 
 from typing import Annotated, Any, NamedTuple
 
@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
+from iterators.images.preprocessing import Preprocessing
 from iterators.source import Feeding
 from mxbase.errors import InputError
 from mxbase.options import Names, Options
@@ -67,6 +68,11 @@ class ImageOptions(Options):
         std = tuple(value / self.scale for value in self.per_channel("std", channels, where))
         return self.per_channel("mean", channels, where), std
 
+    def preprocessing(self, shape: Any, where: object, **scaling: Any) -> Preprocessing:
+        """What these options do to an image apart from augmenting it. `scaling` are further fields."""
+        fields = {"pad": self.pad, "fill_value": self.fill_value, "mirror": self.mirror, **scaling}
+        return Preprocessing(shape, *self.normalisation(shape[0], where), **fields)
+
 
 class Placement(NamedTuple):
     """Where each sample is cropped, and whether it is then mirrored."""
@@ -106,23 +112,3 @@ def cut(
     if len(flipped := np.flatnonzero(placement.mirrored[rows])):
         batch[flipped] = batch[flipped][..., ::-1]
     return batch
-
-
-class Normaliser:
-    """Turns a batch of its own, with channels on axis 1, into float32 (pixel - mean) / std."""
-
-    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], shape: tuple[int, ...]) -> None:
-        def spread(values: np.ndarray) -> np.ndarray:
-            # NumPy is quickest with one long inner loop, so channels are not left to broadcasting.
-            return np.repeat(values.astype(np.float32), np.prod(shape[1:], dtype=int)).reshape(shape)
-
-        self._mean = spread(np.array(mean)) if any(mean) else None
-        self._factor = spread(1 / np.array(std)) if set(std) != {1} else None
-
-    def __call__(self, batch: np.ndarray) -> np.ndarray:
-        values = batch.astype(np.float32, order="C", copy=False)
-        if self._mean is not None:
-            values -= self._mean
-        if self._factor is not None:
-            values *= self._factor
-        return values

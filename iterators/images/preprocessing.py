@@ -1,5 +1,7 @@
 """How an image becomes a network input without augmentation; a run stores it so that `predict` can repeat it."""
 
+import functools
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +12,29 @@ from iterators.images.decoding import MAX_PIXELS
 from mxbase.errors import InputError
 
 AUTO_INTERPOLATION = 9
+
+
+class Normaliser:
+    """Turns samples of `shape` into float32 (value - mean) / std, in place if they are float32 already.
+
+    `mean` and `std` each hold one number, one a channel, or one for every value of a sample.
+    """
+
+    def __init__(self, mean: tuple[float, ...], std: tuple[float, ...], shape: tuple[int, ...]) -> None:
+        def spread(values: np.ndarray) -> np.ndarray:
+            # NumPy is quickest with one long inner loop, so channels are not left to broadcasting.
+            return np.repeat(values.astype(np.float32), math.prod(shape) // len(values)).reshape(shape)
+
+        self._mean = spread(np.array(mean)) if any(mean) else None
+        self._factor = spread(1 / np.array(std)) if set(std) != {1} else None
+
+    def __call__(self, samples: np.ndarray) -> np.ndarray:
+        values = samples.astype(np.float32, order="C", copy=False)
+        if self._mean is not None:
+            values -= self._mean
+        if self._factor is not None:
+            values *= self._factor
+        return values
 
 
 @dataclass(frozen=True)
@@ -28,6 +53,12 @@ class Preprocessing:
     inter_method: int = 1  # OpenCV's interpolation codes, or AUTO_INTERPOLATION
     mean_image: tuple[float, ...] = ()  # flattened from `shape`; takes the place of `mean`
 
+    @functools.cached_property
+    def normalise(self) -> Normaliser:
+        """For pixels with their channels first, of one image or a batch."""
+        shape = (self.shape[0], 1, 1) if self.fit == "whole" and not self.mean_image else self.shape
+        return Normaliser(self.mean_image or self.mean, self.std, shape)
+
     def apply(self, image: np.ndarray) -> np.ndarray:
         """A height x width x channels RGB image as the network's channels x height x width float32 input."""
         image = self.before_crop(image)
@@ -35,10 +66,7 @@ class Preprocessing:
             image = self.centre(image)
         if self.channel_order == "bgr" and image.shape[2] >= 3:
             image = image[:, :, [2, 1, 0, *range(3, image.shape[2])]]
-        mean = np.reshape(self.mean_image, self.shape) if self.mean_image else np.reshape(self.mean, (-1, 1, 1))
-        values = image.transpose(2, 0, 1).astype(np.float32, order="C")
-        values -= mean.astype(np.float32)
-        values *= (1 / np.reshape(self.std, (-1, 1, 1))).astype(np.float32)
+        values = self.normalise(image.transpose(2, 0, 1))
         return values[:, :, ::-1].copy() if self.mirror else values
 
     def centre(self, image: np.ndarray) -> np.ndarray:

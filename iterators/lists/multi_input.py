@@ -11,7 +11,7 @@ from pydantic import Field, model_validator
 from iterators.arrays.npz import read_arrays
 from iterators.classes import check_classes, describe_classes
 from iterators.images.pixel_augment import Size, Window, cell_centres, draw_window, jittered_planes, kept_shares, shrunk
-from iterators.images.preprocessing import Preprocessing
+from iterators.images.preprocessing import Normaliser, Preprocessing
 from iterators.lists.fields import FieldOptions, ListOptions
 from iterators.lists.rows import MAX_LABEL, read_rows
 from iterators.lists.sample_files import SampleFiles
@@ -240,6 +240,5 @@ def _largest(sizes: set[Size]) -> Size:
 
 
 def _tables(field: FieldOptions) -> np.ndarray:
-    """For each channel, the input that each byte becomes: the same bits as `Preprocessing.apply` gives."""
-    mean, std = (np.resize(values, (field.channels, 1)) for values in (field.mean, field.std))
-    return (np.arange(256, dtype=np.float32) - mean.astype(np.float32)) * (1 / std).astype(np.float32)
+    """For each channel, the input that each byte becomes."""
+    return Normaliser(field.mean, field.std, (field.channels, 256))(np.tile(np.arange(256), (field.channels, 1)))

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from iterators.images.augment import Normaliser, cut, place
+from iterators.images.augment import cut, place
 from iterators.images.decoding import decode_pixels
 from iterators.images.preprocessing import Preprocessing
 from iterators.progress import with_progress
@@ -19,7 +19,6 @@ class RecordCache:
     def __init__(self, records: RecordSet, options: ImageRecordOptions, preprocessing: Preprocessing) -> None:
         self._records, self._options, self._preprocessing = records, options, preprocessing
         self._size = options.data_shape[1:]
-        self._normalise = Normaliser(preprocessing.mean, preprocessing.std, options.data_shape)
         # The tallest and widest images size the canvas, so that a set over the cap is refused at once.
         heights, widths = records.shapes[:, 0], records.shapes[:, 1]
         extremes = np.array([measure.argmax() for measure in (heights, widths, heights / widths, widths / heights)])
@@ -40,7 +39,7 @@ class RecordCache:
         """The augmented images of each batch of `plan`."""
         placement = place(self._options, self._room, seed, epoch)
         for rows in plan:
-            yield self._normalise(cut(self._pixels, rows, placement, self._size))
+            yield self._preprocessing.normalise(cut(self._pixels, rows, placement, self._size))
 
     def _canvas(self, height: int, width: int) -> np.ndarray:
         count, channels = len(self._records), self._options.data_shape[0]

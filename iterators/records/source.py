@@ -135,13 +135,10 @@ class ImageRecordSource(Source):
 
     def _preprocessing(self) -> Preprocessing:
         options = self.options
-        plain = Preprocessing(
+        plain = options.preprocessing(
             options.data_shape,
-            *options.normalisation(options.data_shape[0], self._records.paths[0]),
+            self._records.paths[0],
             resize=options.resize if options.resize > 0 else None,
-            pad=options.pad,
-            fill_value=options.fill_value,
-            mirror=options.mirror,
             inter_method=1 if options.inter_method == RANDOM_INTERPOLATION else options.inter_method,
         )
         return dataclasses.replace(plain, mean_image=self._mean_image(plain)) if options.mean_img else plain

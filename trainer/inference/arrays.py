@@ -10,7 +10,7 @@ import numpy as np
 
 from iterators.arrays.npz import read_arrays
 from iterators.arrays.source import ArrayOptions, as_input
-from iterators.images.augment import Normaliser
+from iterators.images.preprocessing import Normaliser
 from mxbase.errors import InputError
 from symbols.graph.files import label_names
 from trainer.inference.inputs import Item
