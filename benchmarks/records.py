@@ -19,7 +19,7 @@ from iterators.records.options import ImageRecordOptions
 from iterators.records.recordio import writing_records
 from iterators.records.scan import scan_records
 from iterators.records.source import ImageRecordSource
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from mxcompat.engine import mx
 
 RECORDS = 50_000
@@ -59,7 +59,9 @@ def _make_records(path: Path, count: int) -> Path:
 
 
 def _source(path: Path, **options: Any) -> ImageRecordSource:
-    return ImageRecordSource(ImageRecordOptions(path_imgrec=str(path), **OPTIONS, **options), Feeding(BATCH_SIZE, True))
+    return ImageRecordSource(
+        ImageRecordOptions(path_imgrec=str(path), **OPTIONS, **options), SourceContext(BATCH_SIZE, True)
+    )
 
 
 def _throughput(path: Path, rounds: int) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.harness import Settings, compare
 from iterators.lists.segmentation import SegmentationOptions, SegmentationSource
-from iterators.source import Feeding
+from iterators.source import SourceContext
 
 SAMPLES, BATCH, CROP, IGNORE = 64, 8, 320, 255
 SCALES, HSV = (0.75, 1.5), (10, 30, 30)
@@ -66,7 +66,9 @@ def run(settings: Settings) -> None:
         **{"rand_crop": True, "rand_mirror": True, "min_random_scale": SCALES[0], "max_random_scale": SCALES[1]},
         **dict(zip(("random_h", "random_s", "random_v"), HSV, strict=True)),
     }
-    source = SegmentationSource(SegmentationOptions.model_validate(options), Feeding(BATCH, True, settings.scratch))
+    source = SegmentationSource(
+        SegmentationOptions.model_validate(options), SourceContext(BATCH, True, settings.scratch)
+    )
     list(source.batches(1))  # fills the cache
     threads = cv2.getNumThreads()
     cv2.setNumThreads(1)

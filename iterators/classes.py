@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from mxbase.errors import InputError
 from mxbase.files import read_text, user_path
 
@@ -29,15 +29,19 @@ def find_classes_file(path: Path) -> Path | None:
 
 
 def describe_classes(
-    labels: np.ndarray, feeding: Feeding, given: Sequence[str], kept: Sequence[str], ignore_label: int | None = None
+    labels: np.ndarray,
+    context: SourceContext,
+    given: Sequence[str],
+    kept: Sequence[str],
+    ignore_label: int | None = None,
 ) -> dict[str, Any]:
     """The class fields of a `DataInfo`. `given` is the `class_names` option; `kept` are the names with the data."""
     values, counts = np.unique(labels, return_counts=True)
     valid = _are_classes(values, MAX_CLASSES) & (values != ignore_label)
     values, counts = values[valid].astype(np.int64), counts[valid]
-    num_classes = feeding.num_classes or int(values.max(initial=0)) + 1
+    num_classes = context.num_classes or int(values.max(initial=0)) + 1
     if len(given) == 1 and given[0].lower().endswith(".txt"):
-        given = read_class_names(feeding.root / user_path(given[0]))
+        given = read_class_names(context.root / user_path(given[0]))
     if given and len(given) < num_classes:
         raise InputError(f"class_names has {len(given)} names, but there are {num_classes} classes; name each one")
     names = given or kept

@@ -1,6 +1,7 @@
 """The config section `data`, and the training and validation data that it opens."""
 
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
@@ -8,11 +9,11 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import AfterValidator, Field
 
-from iterators.datasets.known import DATASETS
+from iterators.datasets.known import DATASETS, ensure_dataset
 from iterators.mixing import MixingOptions, mix
 from iterators.prefetch import prefetched
 from iterators.registry import SOURCES
-from iterators.source import Batch, DataInfo, Feeding, Source
+from iterators.source import Batch, DataInfo, Source, SourceContext
 from mxbase.components import Component, absolute, one_of
 from mxbase.errors import did_you_mean
 from mxbase.options import Options
@@ -52,18 +53,18 @@ class DataOptions(Options):
     val: SourceSection | None = Field(None, description="The validation data, scored after each epoch.")
 
 
-def open_source(section: Component, feeding: Feeding) -> Source:
+def open_source(section: Component, context: SourceContext) -> Source:
     """Open and check one of `data.train` and `data.val`."""
     if is_reference(section.type):
         from iterators.user import UserSource
 
-        return UserSource(section.type, section.options, feeding)
-    return SOURCES[section.type](section.options, feeding)
+        return UserSource(section.type, section.options, context)
+    return SOURCES[section.type](section.options, context)
 
 
-def feeding_for(options: DataOptions, *, training: bool, **rest: Any) -> Feeding:
-    """How a config's source is fed. `rest` are the other fields of `Feeding`."""
-    return Feeding(options.batch_size, training, Path(options.root), num_classes=options.num_classes, **rest)
+def context_for(options: DataOptions, *, training: bool, **rest: Any) -> SourceContext:
+    """What a config's source is told. `rest` are the other fields of `SourceContext`."""
+    return SourceContext(options.batch_size, training, Path(options.root), num_classes=options.num_classes, **rest)
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Data:
     @property
     def info(self) -> DataInfo:
         """The training data's facts, with the number of classes that the config may have stated."""
-        return replace(self.train.info, num_classes=self.train.feeding.num_classes or self.train.info.num_classes)
+        return replace(self.train.info, num_classes=self.train.context.num_classes or self.train.info.num_classes)
 
     def description(self) -> dict[str, Any]:
         """What `run.json` keeps, so that `predict` can prepare an image as validation does."""
@@ -100,7 +101,29 @@ class Data:
         return next(iter((self.val or self.train).batches(1)))
 
     def _mixed(self, batches: Iterator[Batch], epoch: int, start: int) -> Iterator[Batch]:
-        feeding = self.train.feeding
+        context = self.train.context
         for index, batch in enumerate(batches, start):
-            seeds = [feeding.seed, epoch, index, feeding.rank, _MIXING_STREAM]
+            seeds = [context.seed, epoch, index, context.rank, _MIXING_STREAM]
             yield mix(batch, self.mixing, np.random.default_rng(seeds))
+
+
+def open_data(
+    options: DataOptions,
+    mixing: MixingOptions,
+    *,
+    barrier: Callable[[], object],
+    blaming: Callable[..., AbstractContextManager[None]],
+    **facts: Any,
+) -> Data:
+    """Open a run's sources. `facts` are fields of `SourceContext`; `blaming` takes the path of a config key."""
+    context = context_for(options, training=True, **facts)
+    # The first worker goes ahead, so that a shared folder is prepared once.
+    for turn in (True, False) if options.dataset else ():
+        if options.dataset and (context.rank == 0) == turn:
+            ensure_dataset(options.dataset, context.root)
+        barrier()
+    with blaming("data", "train"):
+        train = open_source(options.train, context)
+    with blaming("data", "val"):
+        context = replace(context, training=False, num_classes=options.num_classes or train.info.num_classes)
+        return Data(train, open_source(options.val, context) if options.val else None, mixing)

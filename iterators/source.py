@@ -27,7 +27,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Feeding:
+class SourceContext:
     """How a source is used: everything it needs to know beyond its own config section."""
 
     batch_size: int
@@ -38,6 +38,7 @@ class Feeding:
     workers: int = 1
     num_classes: int | None = None  # when the config states it, or for validation when training found it
     on_gpu: bool = False
+    backend: str = "mxnet"
 
     def steps(self, samples: int) -> int:
         """Batches in an epoch: the same on every worker, and enough to show each sample once."""
@@ -79,14 +80,14 @@ class Source(abc.ABC):
     options_type: ClassVar[type[Options]]
     info: DataInfo
 
-    def __init__(self, options: Any, feeding: Feeding) -> None:
+    def __init__(self, options: Any, context: SourceContext) -> None:
         self.options = options
-        self.feeding = feeding
+        self.context = context
 
     @property
     def steps(self) -> int:
         """How many batches `batches` yields from the start of an epoch."""
-        return self.feeding.steps(self.info.samples)
+        return self.context.steps(self.info.samples)
 
     @abc.abstractmethod
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from iterators.classes import MAX_CLASSES
-from iterators.source import Batch, DataInfo, Feeding, Shape, Source
+from iterators.source import Batch, DataInfo, Shape, Source, SourceContext
 from mxbase.errors import InputError
 from mxbase.usercode import blaming, call_with_options, load_reference
 
@@ -29,8 +29,8 @@ class UserSource(Source):
     A sample's id is its place in the epoch. Every worker reads every batch, and keeps its share.
     """
 
-    def __init__(self, reference: str, options: Mapping[str, Any], feeding: Feeding) -> None:
-        super().__init__(dict(options), feeding)
+    def __init__(self, reference: str, options: Mapping[str, Any], context: SourceContext) -> None:
+        super().__init__(dict(options), context)
         self._reference = reference
         self._class = load_reference(reference)
         if not callable(self._class):
@@ -48,14 +48,14 @@ class UserSource(Source):
 
     @property
     def steps(self) -> int:
-        return -(-self._batch_count // self.feeding.workers)
+        return -(-self._batch_count // self.context.workers)
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         iterator = self._begin(epoch)
-        workers = self.feeding.workers
+        workers = self.context.workers
         try:
             whole_epoch = self._exactly(self._read(iterator, epoch), self.steps * workers)
-            yield from itertools.islice(whole_epoch, start * workers + self.feeding.rank, None, workers)
+            yield from itertools.islice(whole_epoch, start * workers + self.context.rank, None, workers)
         finally:
             self._idle.append((iterator, epoch))
 
@@ -70,9 +70,9 @@ class UserSource(Source):
                 )
 
     def _construct(self) -> Any:
-        feeding, options = self.feeding, self.options
-        offered = {"batch_size": feeding.batch_size, "root": str(feeding.root), "seed": feeding.seed}
-        offered["training"] = feeding.training
+        context, options = self.context, self.options
+        offered = {"batch_size": context.batch_size, "root": str(context.root), "seed": context.seed}
+        offered["training"] = context.training
         if "ignore_label" not in inspect.signature(self._class).parameters:
             options = {key: value for key, value in options.items() if key != "ignore_label"}
         with _global_random:
@@ -93,7 +93,7 @@ class UserSource(Source):
                     iterator.set_epoch(epoch)
                 return iterator
             # A shuffle in place builds on the one before, so training repeats every reset that a whole run makes.
-            if not self.feeding.training:
+            if not self.context.training:
                 last = epoch - 1
             elif last >= epoch:
                 iterator, last = self._construct(), -1
@@ -134,7 +134,7 @@ class UserSource(Source):
         yield from itertools.repeat(Batch(batch.data, batch.labels, batch.ids[:0]), steps - count)
 
     def _convert(self, raw: Any, first: int) -> Batch:
-        names, size = self._data_names + self._label_names, self.feeding.batch_size
+        names, size = self._data_names + self._label_names, self.context.batch_size
         if isinstance(raw, Mapping):
             values = [raw[name] for name in names if name in raw]
         elif hasattr(raw, "data") and hasattr(raw, "label"):
@@ -181,14 +181,14 @@ class UserSource(Source):
         if not samples:
             raise InputError(f"{self._reference} gave no samples")
         # Filling every small batch with repeats would change the training without a word.
-        if 0 < (declared := iterator.provide_data[0][1][0]) < self.feeding.batch_size and self._batch_count > 1:
+        if 0 < (declared := iterator.provide_data[0][1][0]) < self.context.batch_size and self._batch_count > 1:
             raise InputError(self._wrong_batch_size(declared))
         largest = {name: tuple(map(max, zip(*seen, strict=False))) for name, seen in shapes.items()}
         ignore_label = self.options.get("ignore_label", getattr(iterator, "ignore_label", None))
         if not isinstance(ignore_label, int | None):
             raise InputError(f"{self._reference}: ignore_label is {ignore_label!r}; write a whole number")
         counts = next(filter(None, (tally.classes(ignore_label) for tally in self._classes.values())), {})
-        num_classes = self.feeding.num_classes or getattr(iterator, "num_classes", None) or max(counts, default=-1) + 1
+        num_classes = self.context.num_classes or getattr(iterator, "num_classes", None) or max(counts, default=-1) + 1
         names = tuple(map(str, getattr(iterator, "class_names", ())))
         return DataInfo(
             inputs={name: largest[name] for name in self._data_names},
@@ -206,13 +206,13 @@ class UserSource(Source):
 
     def _wrong_batch_size(self, rows: int) -> str:
         return (
-            f"{self._reference} gives batches of {rows}, but data.batch_size is {self.feeding.batch_size}; "
+            f"{self._reference} gives batches of {rows}, but data.batch_size is {self.context.batch_size}; "
             "make them agree, or let the iterator take a batch_size argument"
         )
 
     def _seed(self, epoch: int, step: int) -> None:
         # MXNet's generator is left alone: it also drives dropout.
-        key = [self.feeding.seed, epoch, step, int(self.feeding.training)]
+        key = [self.context.seed, epoch, step, int(self.context.training)]
         np.random.seed(key)
         random.seed(str(key))
 

@@ -9,7 +9,7 @@ from iterators.arrays.npz import read_arrays
 from iterators.classes import MAX_CLASSES, check_classes, describe_classes
 from iterators.images.augment import ImageOptions, cut, place
 from iterators.images.preprocessing import Normaliser
-from iterators.source import Batch, DataInfo, Feeding, Source
+from iterators.source import Batch, DataInfo, Source, SourceContext
 from mxbase.errors import InputError
 from mxbase.files import user_path
 
@@ -39,9 +39,9 @@ class ArraySource(Source):
     options_type = ArrayOptions
     options: ArrayOptions
 
-    def __init__(self, options: ArrayOptions, feeding: Feeding) -> None:
-        super().__init__(options, feeding)
-        self._path = feeding.root / user_path(options.path)
+    def __init__(self, options: ArrayOptions, context: SourceContext) -> None:
+        super().__init__(options, context)
+        self._path = context.root / user_path(options.path)
         if both := options.inputs.keys() & options.labels.keys():
             raise InputError(f"{self._path}: {min(both)} is under both inputs and labels; keep one")
         self._stored_names = {**options.inputs, **options.labels}
@@ -77,9 +77,9 @@ class ArraySource(Source):
             ignore_label=options.ignore_label,
             preprocessing=preprocessing,
             **(
-                {"num_classes": feeding.num_classes}
+                {"num_classes": context.num_classes}
                 if classes is None
-                else describe_classes(classes, feeding, options.class_names, kept, options.ignore_label)
+                else describe_classes(classes, context, options.class_names, kept, options.ignore_label)
             ),
         )
 
@@ -87,7 +87,7 @@ class ArraySource(Source):
         options, samples = self.options, self.info.samples
         if self._fills:
             room = np.add(self._arrays[next(iter(self._fills))].shape[-2:], 2 * options.pad) - self._size
-            placement = place(options, np.tile(room, (samples, 1)), self.feeding.seed, epoch)
+            placement = place(options, np.tile(room, (samples, 1)), self.context.seed, epoch)
 
         def take(name: str, rows: np.ndarray) -> np.ndarray:
             if name in self._fills:
@@ -98,7 +98,7 @@ class ArraySource(Source):
                 return self._normalisers[name](values)
             return values.astype(np.float32, order="C", copy=False)
 
-        for rows, count in self.feeding.plan(samples, epoch, options.shuffles(self.feeding))[start:]:
+        for rows, count in self.context.plan(samples, epoch, options.shuffles(self.context))[start:]:
             data = {name: take(name, rows) for name in options.inputs}
             yield Batch(data, {name: take(name, rows) for name in options.labels}, rows[:count])
 

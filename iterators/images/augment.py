@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from iterators.images.preprocessing import Preprocessing
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from mxbase.errors import InputError
 from mxbase.options import Names, Options
 
@@ -50,9 +50,9 @@ class ImageOptions(Options):
                 raise ValueError(f"give either {name} or {name}_r, {name}_g and {name}_b, not both")
         return self
 
-    def shuffles(self, feeding: Feeding) -> bool:
+    def shuffles(self, context: SourceContext) -> bool:
         """Whether each epoch has its own order."""
-        return feeding.training if self.shuffle is None else self.shuffle
+        return context.training if self.shuffle is None else self.shuffle
 
     def per_channel(self, name: str, channels: int, where: object) -> tuple[float, ...]:
         """`mean` or `std`, whichever way it was written, as one value a channel."""

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from iterators.lists.segmentation import SegmentationOptions, SegmentationSource
-from iterators.source import Batch, Feeding
+from iterators.source import Batch, SourceContext
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxcompat.engine import mx
@@ -41,8 +41,8 @@ class FileIter(mx.io.DataIter):
             first = error.errors()[0]
             place = ".".join(["FileIter", *map(str, first["loc"])])
             raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-        feeding = Feeding(batch_size, training, user_path(root), seed, part_index, num_parts, num_classes)
-        self._source = SegmentationSource(checked, feeding)
+        context = SourceContext(batch_size, training, user_path(root), seed, part_index, num_parts, num_classes)
+        self._source = SegmentationSource(checked, context)
         info = self._source.info
         assert info.num_classes
         self._source.check_labels(checked.label_name, info.num_classes)

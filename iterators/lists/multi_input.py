@@ -15,7 +15,7 @@ from iterators.images.preprocessing import Normaliser, Preprocessing
 from iterators.lists.fields import FieldOptions, ListOptions
 from iterators.lists.rows import MAX_LABEL, read_rows
 from iterators.lists.sample_files import SampleFiles
-from iterators.source import Batch, DataInfo, Feeding, Shape, Source
+from iterators.source import Batch, DataInfo, Shape, Source, SourceContext
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.options import Options
@@ -50,23 +50,23 @@ class MultiInputSource(Source):
     options_type: ClassVar[type[Options]] = MultiInputOptions
     options: ListOptions
 
-    def __init__(self, options: Any, feeding: Feeding) -> None:
-        super().__init__(options, feeding)
+    def __init__(self, options: Any, context: SourceContext) -> None:
+        super().__init__(options, context)
         inputs, self._labels = options.inputs, options.labels
         self._fields: dict[str, FieldOptions] = {**inputs, **self._labels}
-        self._path = feeding.root / user_path(options.path_list)
+        self._path = context.root / user_path(options.path_list)
         self._rows = self._checked_rows(read_rows(self._path))
         if not self._rows:
             raise InputError(f"{self._path}: the list is empty; it needs a row for each sample")
         files = {name: field for name, field in self._fields.items() if field.is_file}
-        self._files = SampleFiles(self._rows, files, options, feeding.root)
+        self._files = SampleFiles(self._rows, files, options, context.root)
         self._arrays = {name: self._read_array(name) for name in self._fields if name not in files}
         self._tables = {name: _tables(field) for name, field in files.items() if field.kind == "image"}
         sizes = self._files.scan() if options.scan else {options.output_size or options.cut_off_size}
         self._kept_shares = {
             name: kept_shares(pixels, options.class_balance, options.ignore_label)
             for name, pixels in self._files.pixel_counts.items()
-            if options.class_balance and feeding.training and name in self._labels
+            if options.class_balance and context.training and name in self._labels
         }
         scales = (options.min_random_scale, options.max_random_scale)
         canvases = {options.canvas(size, scale) for size in sizes for scale in scales}
@@ -88,10 +88,10 @@ class MultiInputSource(Source):
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         options = self.options
-        shuffle = self.feeding.training if options.shuffle is None else options.shuffle
+        shuffle = self.context.training if options.shuffle is None else options.shuffle
         with ThreadPoolExecutor(options.preprocess_threads) as pool:
             each = pool.map if options.preprocess_threads > 1 else map
-            for samples, count in self.feeding.plan(self.info.samples, epoch, shuffle)[start:]:
+            for samples, count in self.context.plan(self.info.samples, epoch, shuffle)[start:]:
                 arrays = self._batch(samples, epoch, each)
                 labels = {name: arrays.pop(name) for name in self._labels}
                 yield Batch(arrays, labels, samples[:count])
@@ -134,8 +134,8 @@ class MultiInputSource(Source):
     def _draw(self, sample: int, epoch: int) -> _Sample:
         files = self._files.load(sample)
         height, width = next(iter(files.values())).shape[:2]
-        random = np.random.default_rng([self.feeding.seed, epoch, 1, sample])  # [seed, epoch] orders the samples
-        centred = not (self.feeding.training or self.options.rand_crop)
+        random = np.random.default_rng([self.context.seed, epoch, 1, sample])  # [seed, epoch] orders the samples
+        centred = not (self.context.training or self.options.rand_crop)
         return _Sample(files, draw_window(self.options, (height, width), random, centred=centred), random)
 
     def _paint(self, name: str, sample: _Sample, out: np.ndarray) -> None:
@@ -185,7 +185,7 @@ class MultiInputSource(Source):
             numbers = np.array([self._number(line, row[field.column - 1], name) for line, row in self._rows])
             values = ((numbers - field.mean[0]) / field.std[0]).astype(np.float32)
             return values if name in self._labels else values[:, None]
-        path, key = self.feeding.root / user_path(str(field.path)), field.key or name
+        path, key = self.context.root / user_path(str(field.path)), field.key or name
         values = read_arrays(path, [key])[key]
         if values.dtype.kind not in "buif" or values.shape[:1] != (samples,):
             raise InputError(
@@ -206,18 +206,18 @@ class MultiInputSource(Source):
 
     def _describe_classes(self) -> dict[str, Any]:
         """The classes of the first mask, or else of the first label of kind `class`."""
-        names, feeding = self.options.class_names, self.feeding
+        names, context = self.options.class_names, self.context
         for name in self._labels:
             if name in self._files.pixel_counts:
                 return self._describe_mask(self._files.pixel_counts[name])
         for name, field in self._labels.items():
             if field.kind == "class":
-                return describe_classes(self._arrays[name], feeding, names, ())
-        return {"num_classes": feeding.num_classes}
+                return describe_classes(self._arrays[name], context, names, ())
+        return {"num_classes": context.num_classes}
 
     def _describe_mask(self, pixels: np.ndarray) -> dict[str, Any]:
         options, values = self.options, np.flatnonzero(pixels)
-        if not (self.feeding.num_classes or options.colors):
+        if not (self.context.num_classes or options.colors):
             if not options.scan:
                 raise InputError(f"{self._path}: without scan the classes are not counted; set data.num_classes")
             if values.tolist() == [0, 255]:
@@ -228,7 +228,7 @@ class MultiInputSource(Source):
         if values.tolist() == [options.ignore_label]:
             raise InputError(f"{self._path}: every pixel of every mask is ignore_label ({options.ignore_label})")
         possible = np.union1d(values, np.arange(len(options.colors)))
-        classes = describe_classes(possible, self.feeding, options.class_names, (), options.ignore_label)
+        classes = describe_classes(possible, self.context, options.class_names, (), options.ignore_label)
         counts = [
             0 if value == options.ignore_label else int(n) for value, n in enumerate(pixels[: classes["num_classes"]])
         ]

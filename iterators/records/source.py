@@ -16,7 +16,7 @@ from iterators.progress import with_progress
 from iterators.records.cache import RecordCache
 from iterators.records.options import ENGINE_ONLY, RANDOM_INTERPOLATION, ImageRecordOptions
 from iterators.records.record_set import RecordSet
-from iterators.source import Batch, DataInfo, Feeding, Source
+from iterators.source import Batch, DataInfo, Source, SourceContext
 from mxbase.errors import InputError
 from mxbase.files import replacing, user_path
 from mxcompat.environment import usable_cores
@@ -31,12 +31,12 @@ class ImageRecordSource(Source):
     options_type = ImageRecordOptions
     options: ImageRecordOptions
 
-    def __init__(self, options: ImageRecordOptions, feeding: Feeding) -> None:
-        super().__init__(options, feeding)
+    def __init__(self, options: ImageRecordOptions, context: SourceContext) -> None:
+        super().__init__(options, context)
         # After a failed decode the engine pads the empty image and trains on it, or divides by its width and dies.
         failure_is_hidden = bool(options.pad or options.resize > 0) and not options.cache
         self._records = RecordSet(
-            [self._path(part) for part in options.path_imgrec.split(";") if part.strip()] or [feeding.root],
+            [self._path(part) for part in options.path_imgrec.split(";") if part.strip()] or [context.root],
             self._path(options.path_imgidx) if options.path_imgidx else None,
             decode=failure_is_hidden if options.check_images is None else options.check_images,
         )
@@ -47,7 +47,7 @@ class ImageRecordSource(Source):
         if options.resize < 0 and np.ptp(edges := self._records.shapes[:, :2].min(axis=1)) == 0:
             # The records were scaled as they were packed, which an image file given to `predict` has not been.
             preprocessing = dataclasses.replace(preprocessing, resize=int(edges[0]))
-        if not feeding.training and (augmenting := options.changed((*ENGINE_ONLY, "rand_crop", "rand_mirror"))):
+        if not context.training and (augmenting := options.changed((*ENGINE_ONLY, "rand_crop", "rand_mirror"))):
             log.warning("Validation augments its images (%s), which predict does not repeat", ", ".join(augmenting))
         names_file = None if options.path_imglist else find_classes_file(self._records.paths[0])
         self.info = DataInfo(
@@ -56,22 +56,22 @@ class ImageRecordSource(Source):
             samples=len(self._records),
             preprocessing={options.data_name: preprocessing},
             **describe_classes(
-                self._labels, feeding, options.class_names, read_class_names(names_file) if names_file else ()
+                self._labels, context, options.class_names, read_class_names(names_file) if names_file else ()
             ),
         )
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         options = self.options
-        feeding = self.feeding if options.seed is None else dataclasses.replace(self.feeding, seed=options.seed)
-        seed = feeding.seed if options.seed_aug is None else options.seed_aug
-        plan = feeding.plan(self.info.samples, epoch, options.shuffles(feeding))
+        context = self.context if options.seed is None else dataclasses.replace(self.context, seed=options.seed)
+        seed = context.seed if options.seed_aug is None else options.seed_aug
+        plan = context.plan(self.info.samples, epoch, options.shuffles(context))
         order = [rows for rows, _ in plan]
         if self._cache:
             images = self._cache.batches(order[start:], seed, epoch)
         else:
             from iterators.records.engine import engine_batches  # loads MXNet
 
-            images = engine_batches(self._records, self._engine_arguments(), order, start, (seed, epoch, feeding.rank))
+            images = engine_batches(self._records, self._engine_arguments(), order, start, (seed, epoch, context.rank))
         for data, (rows, count) in zip(images, plan[start:], strict=True):
             yield Batch({options.data_name: data}, {options.label_name: self._labels[rows]}, rows[:count])
 
@@ -80,7 +80,7 @@ class ImageRecordSource(Source):
         check_classes(self._labels, num_classes, lambda row: self._records.name(row) + listed)
 
     def _path(self, text: str) -> Path:
-        return self.feeding.root / user_path(text.strip())
+        return self.context.root / user_path(text.strip())
 
     def _check_shapes(self) -> None:
         options, shapes = self.options, self._records.shapes
@@ -178,7 +178,7 @@ class ImageRecordSource(Source):
         return arguments | {
             "data_shape": options.data_shape,
             "label_width": self._records.labels.shape[1],
-            "preprocess_threads": options.preprocess_threads or (usable_cores() if self.feeding.on_gpu else 1),
+            "preprocess_threads": options.preprocess_threads or (usable_cores() if self.context.on_gpu else 1),
             "prefetch_buffer": options.prefetch_buffer,
             "verbose": options.verbose,
             "device_id": -1,  # the batch is copied out at once, so pinning it to GPU 0 would gain nothing

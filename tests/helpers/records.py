@@ -8,7 +8,7 @@ import numpy as np
 from iterators.records.options import ImageRecordOptions
 from iterators.records.recordio import writing_records
 from iterators.records.source import ImageRecordSource
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from tests.helpers.frameworks import mx
 
 
@@ -33,7 +33,7 @@ def write_records(images, labels=None, path="a.rec"):
 
 def open_source(batch_size=4, training=True, rank=0, workers=1, run_seed=0, **options):
     options = ImageRecordOptions(**{"path_imgrec": "a.rec", "data_shape": (3, 8, 8), **options})
-    return ImageRecordSource(options, Feeding(batch_size, training, seed=run_seed, rank=rank, workers=workers))
+    return ImageRecordSource(options, SourceContext(batch_size, training, seed=run_seed, rank=rank, workers=workers))
 
 
 def counted(source, epoch=1, start=0):

@@ -10,16 +10,16 @@ from hypothesis import strategies as st
 
 from iterators.arrays.npz import read_arrays
 from iterators.arrays.source import ArrayOptions, ArraySource
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from mxbase.errors import InputError
 
 IMAGES = np.random.default_rng(0).integers(0, 200, (10, 3, 6, 7), dtype=np.uint8)
 LABELS = np.arange(10) % 3
 
 
-def open_source(arrays=None, feeding=None, **options):
+def open_source(arrays=None, context=None, **options):
     np.savez("a.npz", **(arrays or {"data": IMAGES, "label": LABELS}))
-    return ArraySource(ArrayOptions(path="a.npz", **options), feeding or Feeding(4, training=True))
+    return ArraySource(ArrayOptions(path="a.npz", **options), context or SourceContext(4, training=True))
 
 
 def by_id(source, epoch=1, start=0):
@@ -39,7 +39,7 @@ def test_floats_are_fed_as_they_are_and_only_training_shuffles():
     for row, sample in samples.items():
         np.testing.assert_array_equal(sample["data"], data[row].astype(np.float32), strict=True)
         assert sample["softmax_label"] == LABELS[row]
-    source = open_source(arrays, Feeding(64, training=False))
+    source = open_source(arrays, SourceContext(64, training=False))
     assert list(by_id(source)) == list(range(10))
     assert (source.info.num_classes, source.info.class_counts, source.info.preprocessing) == (3, (4, 3, 3), {})
 
@@ -53,7 +53,7 @@ def test_normalising_never_changes_the_stored_floats():
 def test_a_sample_is_a_window_of_its_padded_image_with_its_mask(pad, height, width, rand_crop, rand_mirror, seed):
     source = open_source(
         {"data": IMAGES, "label": IMAGES[:, 0]},
-        Feeding(4, training=True, seed=seed),
+        SourceContext(4, training=True, seed=seed),
         **{"pad": pad, "fill_value": 201, "ignore_label": -1, "data_shape": (3, height, width)},
         **{"rand_crop": rand_crop, "rand_mirror": rand_mirror, "mean": [1, 2, 3], "std": 4},
     )
@@ -70,14 +70,16 @@ def test_a_sample_is_a_window_of_its_padded_image_with_its_mask(pad, height, wid
 
 
 def test_augmentation_depends_on_seed_epoch_and_sample_alone():
-    def samples(feeding, epoch=1, start=0):
-        found = by_id(open_source(None, feeding, pad=2, rand_crop=True, rand_mirror=True), epoch, start)
+    def samples(context, epoch=1, start=0):
+        found = by_id(open_source(None, context, pad=2, rand_crop=True, rand_mirror=True), epoch, start)
         return {row: sample["data"].tobytes() for row, sample in found.items()}
 
-    whole = samples(Feeding(4, True))
-    assert samples(Feeding(3, True, rank=0, workers=2)) | samples(Feeding(3, True, rank=1, workers=2)) == whole
-    assert list(samples(Feeding(4, True), start=1).items()) == list(whole.items())[4:]
-    assert samples(Feeding(4, True), epoch=2) != whole != samples(Feeding(4, True, seed=1))
+    whole = samples(SourceContext(4, True))
+    assert (
+        samples(SourceContext(3, True, rank=0, workers=2)) | samples(SourceContext(3, True, rank=1, workers=2)) == whole
+    )
+    assert list(samples(SourceContext(4, True), start=1).items()) == list(whole.items())[4:]
+    assert samples(SourceContext(4, True), epoch=2) != whole != samples(SourceContext(4, True, seed=1))
 
 
 def test_named_arrays_with_a_regression_target():

@@ -14,7 +14,7 @@ from iterators import FileIter
 from iterators.images.masks import read_mask
 from iterators.images.pixel_augment import shift_hsv
 from iterators.lists.multi_input import MultiInputOptions, MultiInputSource
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from mxbase.errors import InputError
 from tests.helpers.frameworks import mx
 
@@ -72,7 +72,7 @@ def test_image_depth_and_mask_stay_aligned_under_every_transform(coordinates, si
         **{"output_size": size, "rand_crop": crop and bool(size), "rand_mirror": True, "ignore_label": 999},
         **{"min_random_scale": scales[0], "max_random_scale": scales[1]},
     )
-    source = MultiInputSource(options, Feeding(3, True, coordinates, seed))
+    source = MultiInputSource(options, SourceContext(3, True, coordinates, seed))
     (batch,) = source.batches(1)
     (red, green, blue), depth, mask = batch.data["rgb"][0], batch.data["depth"][0, 0], batch.labels["mask"][0]
     real = mask != 999
@@ -311,7 +311,7 @@ def test_numbers_and_arrays_follow_their_rows():
         inputs={"rgb": {"kind": "image", "column": 1}, "pose": {"kind": "array", "path": "b.npz"}},
         labels={"age": {"kind": "number", "column": 3, "mean": 0.5, "std": 5}, "kind": {"kind": "class", "column": 2}},
     )
-    source = MultiInputSource(options, Feeding(3, True, seed=1))
+    source = MultiInputSource(options, SourceContext(3, True, seed=1))
     (batch,) = source.batches(1)
     assert (source.info.num_classes, source.info.labels) == (3, {"age": (), "kind": ()})
     np.testing.assert_equal(
@@ -322,7 +322,7 @@ def test_numbers_and_arrays_follow_their_rows():
 
 
 def test_the_readers_load_no_mxnet():
-    code = "import sys, iterators.lists, iterators.segmentation; sys.exit('mxnet' in sys.modules)"
+    code = "import sys, iterators.lists, iterators.data; sys.exit('mxnet' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
@@ -338,7 +338,7 @@ def test_other_peoples_masks(shared):
         inputs={"rgb": {"kind": "image", "column": 1}, "depth": {"kind": "depth", "column": 2}},
         labels={"mask": {"kind": "mask", "column": 3}},
     )
-    source = MultiInputSource(options, Feeding(1, False))
+    source = MultiInputSource(options, SourceContext(1, False))
     (batch,) = source.batches(1)
     assert source.info.num_classes == 40
     np.testing.assert_array_equal(batch.data["depth"][0, 0], Image.open(masks / "rgbd-nyu/depth_gt_000433.png"))

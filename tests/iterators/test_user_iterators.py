@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from iterators.source import Feeding
+from iterators.source import SourceContext
 from iterators.user import UserSource
 from mxbase.errors import InputError
 
@@ -38,9 +38,9 @@ def stock(batch_size):
 """
 
 
-def open_source(name="Numbers", extra="", options=(), **feeding):
+def open_source(name="Numbers", extra="", options=(), **context):
     Path("mine.py").write_text(MINIMAL + extra)
-    return UserSource(f"mine.py:{name}", dict(options), Feeding(**{"batch_size": 4, "training": True, **feeding}))
+    return UserSource(f"mine.py:{name}", dict(options), SourceContext(**{"batch_size": 4, "training": True, **context}))
 
 
 def values(batches):

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from iterators.data import feeding_for, open_source
+from iterators.data import context_for, open_source
 from mxbase.errors import InputError
 from mxbase.files import read_text, user_path
 from symbols.graph.files import load_symbol
@@ -127,7 +127,7 @@ def _first_batch(feeder: Feeder, inputs: Input | Sequence[Input]) -> Mapping[str
 def _probe_batch(run: Path) -> Mapping[str, np.ndarray]:
     """The samples that the run itself watched."""
     config = read_run_config(run)
-    feeding = feeding_for(config.data, training=config.data.val is None, seed=config.seed)
+    feeding = context_for(config.data, training=config.data.val is None, seed=config.seed)
     batch = next(open_source(config.data.val or config.data.train, feeding).batches(1))
     rows = min(config.monitor.probe_samples or probe_rows(batch.data), len(batch.ids))
     return {name: array[:rows] for name, array in batch.data.items()}

@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from iterators.data import feeding_for, open_source
+from iterators.data import context_for, open_source
 from iterators.datasets.known import ensure_dataset
 from iterators.lists.fields import ListOptions
 from iterators.lists.rows import iter_rows
@@ -107,7 +107,7 @@ def _score_source(
 ) -> Scorer:
     """The same batches through the same graph as at the end of an epoch."""
     network = Network(found, device=settings.device, with_losses=True)
-    feeding = replace(feeding_for(data, training=False, seed=seed), num_classes=network.info.num_classes)
+    feeding = replace(context_for(data, training=False, seed=seed), num_classes=network.info.num_classes)
     try:
         source = open_source(data.val, feeding)
     except InputError as error:

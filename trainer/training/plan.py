@@ -5,13 +5,11 @@ import functools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from iterators.data import Data, feeding_for, open_source
-from iterators.datasets.known import ensure_dataset
+from iterators.data import Data, open_data
 from iterators.source import Batch
 from mxbase.errors import InputError
 from mxbase.usercode import call_with_options, load_reference
@@ -136,7 +134,13 @@ def planned(loaded: LoadedConfig, placement: Placement) -> Iterator[Plan]:
     ):
         if kind == "dist_async":
             team.kvstore.set_optimizer(ServerOptimizer())
-        data = _open_data(loaded, team, devices[0].device_type == "gpu")
+        facts = {
+            "seed": config.seed,
+            "rank": team.rank,
+            "workers": team.workers,
+            "on_gpu": devices[0].device_type == "gpu",
+        }
+        data = open_data(config.data, config.augment, barrier=lambda: team.any(False), blaming=loaded.blaming, **facts)
         network = build_network(loaded, data.info)
         check_against_data(network, data, config.data.batch_size, len(devices) * team.workers)
         flops = config.data.batch_size * sum(
@@ -162,24 +166,6 @@ def _check_engine_limits(loaded: LoadedConfig, devices: list[Any], kind: str) ->
     with loaded.blaming("gradient_compression"):
         if config.gradient_compression and not kind.startswith("dist"):
             raise InputError("it compresses what workers send; start several with `mxtrain launch`, or remove it")
-
-
-def _open_data(loaded: LoadedConfig, team: Team, on_gpu: bool) -> Data:
-    options = loaded.config.data
-    # The first worker goes ahead, so that a shared folder is prepared once.
-    for turn in (True, False) if options.dataset else ():
-        if options.dataset and team.leads == turn:
-            ensure_dataset(options.dataset, Path(options.root))
-        team.any(False)
-    feeding = feeding_for(
-        options, training=True, seed=loaded.config.seed, rank=team.rank, workers=team.workers, on_gpu=on_gpu
-    )
-    with loaded.blaming("data", "train"):
-        train = open_source(options.train, feeding)
-    with loaded.blaming("data", "val"):
-        feeding = replace(feeding, training=False, num_classes=options.num_classes or train.info.num_classes)
-        val = open_source(options.val, feeding) if options.val else None
-    return Data(train, val, loaded.config.augment)
 
 
 def _load_hooks(loaded: LoadedConfig) -> dict[str, Hook]:
