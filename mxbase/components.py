@@ -1,12 +1,11 @@
 """Config sections whose `type` picks the other options: models, data, optimizers, schedules, hooks."""
 
-import inspect
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, GetPydanticSchema, create_model
+from pydantic import GetPydanticSchema
 from pydantic_core import PydanticCustomError, core_schema
 
 from mxbase.errors import did_you_mean
@@ -15,7 +14,6 @@ from mxbase.options import Options
 from mxbase.usercode import is_reference
 
 OptionsTypes = Mapping[str, type[Options]]
-
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,11 @@ def one_of(
         if symbol_file and name.endswith(".json"):
             return Component(absolute(name), Options.model_validate(options))
         if name.lower() not in known:
-            choices = [*known, *(["file.py:name"] if user_code else []), *(["a -symbol.json file"] if symbol_file else [])]
+            choices = [
+                *known,
+                *(["file.py:name"] if user_code else []),
+                *(["a -symbol.json file"] if symbol_file else []),
+            ]
             hint = did_you_mean(name, known) or f"; write one of: {', '.join(choices)}"
             problem = f"is {name!r}, which is not known" if name else "is missing"
             raise PydanticCustomError("bad_type", "{problem}", {"key": "type", "problem": problem + hint})

@@ -8,7 +8,7 @@ from pathlib import Path
 from mxbase.errors import InputError
 
 
-def user_path(path: str | Path) -> Path:
+def user_path(path: str | os.PathLike[str]) -> Path:
     """A path as typed, with `~` for a home folder. A name such as `~old` stays a name if there is no such user."""
     return Path(os.path.expanduser(path))  # noqa: PTH111
 

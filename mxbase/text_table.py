@@ -29,8 +29,6 @@ def shape_text(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
-
-
 def listing(items: Sequence[str], most: int = 12) -> str:
     """The first items of a list, for a message."""
     return (", ".join(items[:most]) or "none") + (f" and {len(items) - most} more" if len(items) > most else "")

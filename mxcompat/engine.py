@@ -7,7 +7,7 @@ import os
 from typing import Any
 
 from mxbase.errors import InputError
-from mxcompat import cuda, diagnosis, environment
+from mxcompat import diagnosis
 
 
 def _import_mxnet() -> Any:

@@ -12,7 +12,7 @@ from mxbase.options import Options
 from symbols.registry import MODELS
 from trainer.config.schema import Config
 from trainer.optim.initializers import INITIALIZERS
-from trainer.optim.optimizers import OptimizerOptions, OPTIMIZERS
+from trainer.optim.optimizers import OPTIMIZERS, OptimizerOptions
 from trainer.optim.schedule import SCHEDULES
 
 PAGE = Path(__file__).parent.parent / "docs/config.md"

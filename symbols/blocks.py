@@ -1,10 +1,10 @@
 """The pieces that the built-in models are made of. Every node is named, so that names are the same in any process."""
 
-from symbols.graph.operators import BILINEAR, ZEROS
 from typing import Any
 
 from symbols.graph import builder as sym
 from symbols.graph.builder import Symbol
+from symbols.graph.operators import BILINEAR, ZEROS
 
 
 def batch_norm(data: Symbol, name: str, *, zero_gamma: bool = False) -> Symbol:

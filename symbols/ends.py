@@ -1,7 +1,6 @@
 """Where a built-in model meets the data: its input variable and its softmax head, checked against the task."""
 
 import math
-from typing import Any
 
 from mxbase.errors import InputError
 from symbols.graph import builder as sym

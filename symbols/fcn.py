@@ -1,13 +1,13 @@
 """FCN-32s, 16s and 8s (Long, Shelhamer and Darrell, 2015) on a VGG-like body with BatchNorm, to train from scratch."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
 from mxbase.options import Options
+from symbols import blocks, ends
 from symbols.graph import builder as sym
 from symbols.graph.builder import Symbol
-from symbols import blocks, ends
 from symbols.model import Task
 
 

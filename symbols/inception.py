@@ -1,14 +1,12 @@
 """A small Inception for images of about 32 pixels, and Inception-BN (Ioffe and Szegedy, 2015) for 224."""
 
-from typing import Any
-
 from pydantic import Field
 
 from mxbase.options import Options
-from symbols.graph import builder as sym
-from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols.model import Task
 
 # Filters of the 1x1 and 3x3 branches; a block without a 1x1 branch halves the image.

@@ -1,12 +1,10 @@
 """LeNet (LeCun et al., 1998) as it is built today: padded convolutions, max pooling and ReLU."""
 
-from typing import Any
-
 from pydantic import Field, PositiveInt
 
+from symbols import ends
 from symbols.graph import builder as sym
 from symbols.graph.builder import Symbol
-from symbols import ends
 from symbols.mlp import DenseOptions, activate, dense_layers
 from symbols.model import Task
 

@@ -1,13 +1,13 @@
 """A multi-layer perceptron, for samples of any shape."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
 from mxbase.options import Options
+from symbols import blocks, ends
 from symbols.graph import builder as sym
 from symbols.graph.builder import Symbol
-from symbols import blocks, ends
 from symbols.model import Task
 
 

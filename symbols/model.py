@@ -1,11 +1,11 @@
 """What a model factory is given, and what the registry holds."""
 
-from symbols.graph.builder import Symbol
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from mxbase.options import Options
+from symbols.graph.builder import Symbol
 
 
 @dataclass(frozen=True)

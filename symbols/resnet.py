@@ -1,15 +1,15 @@
 """Residual networks (He et al., 2015), with the activation after the sum."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, field_validator
 
 from mxbase.errors import InputError
 from mxbase.options import Options
-from symbols.graph import builder as sym
-from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols.model import Task
 
 LARGE_UNITS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
@@ -91,7 +91,9 @@ def _large_body(data: Symbol, options: ResnetOptions, small_image: bool) -> Symb
     return net
 
 
-def _unit(net: Symbol, shortcut: Symbol, layers: list[tuple[int, int, int]], name: str, options: ResnetOptions) -> Symbol:
+def _unit(
+    net: Symbol, shortcut: Symbol, layers: list[tuple[int, int, int]], name: str, options: ResnetOptions
+) -> Symbol:
     """`layers` holds the filters, kernel and stride of each convolution."""
     for number, layer in enumerate(layers[:-1], 1):
         net = conv_factory(net, *layer, name=name, suffix=number)

@@ -1,14 +1,14 @@
 """A small U-Net (Ronneberger, Fischer and Brox, 2015) with BatchNorm, padded and strided convolutions."""
 
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field, PositiveInt
 
 from mxbase.options import Options
-from symbols.graph import builder as sym
-from symbols.graph.builder import Symbol
 from symbols import blocks, ends
 from symbols.blocks import conv_factory
+from symbols.graph import builder as sym
+from symbols.graph.builder import Symbol
 from symbols.model import Task
 
 

@@ -1,6 +1,5 @@
 """Users' own model factories, named as `file.py:function`."""
 
-from symbols.graph import Graph
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from mxbase.errors import InputError
 from mxbase.usercode import call_with_options, load_reference
 from mxcompat.engine import mx
+from symbols.graph import Graph
 from symbols.model import Task
 
 

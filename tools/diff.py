@@ -1,12 +1,11 @@
 """`mxtrain diff`: what changed between two checkpoints."""
 
-from mxbase.text_table import shape_text
 import argparse
 from collections import Counter
 from typing import Any
 
 from mxbase.errors import InputError
-from mxbase.text_table import format_table, number_text, percent_text
+from mxbase.text_table import format_table, number_text, percent_text, shape_text
 
 from .arguments import add_json, add_only, print_json
 

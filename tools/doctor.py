@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     faults = diagnosis.installation_faults()
     try:
         from mxcompat.engine import mx
-        from trainer.backends import devices
+        from trainer.backends.mxnet import devices
     except InputError as error:
         faults = faults or [str(error)]
     else:

@@ -1,9 +1,8 @@
 """`mxtrain extract`: any layers' outputs for any inputs, in one `.npz`."""
 
-from mxbase.text_table import shape_text
 import argparse
 
-from mxbase.text_table import format_table
+from mxbase.text_table import format_table, shape_text
 
 from .arguments import add_checkpoint, add_inference, add_inputs, inference_options
 

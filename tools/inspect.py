@@ -1,11 +1,10 @@
 """`mxtrain inspect`: a checkpoint's tensors with their statistics, or the values of some."""
 
-from mxbase.text_table import shape_text
 import argparse
 import sys
 from typing import Any
 
-from mxbase.text_table import format_table, number_text, percent_text, printable
+from mxbase.text_table import format_table, number_text, percent_text, printable, shape_text
 
 from .arguments import add_checkpoint, add_json, add_only, print_json
 

@@ -14,15 +14,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from mxcompat.engine import mx
-    from symbols.graph.files import engine_message
+    from trainer.backends.choice import choose_backend
+    from trainer.distributed.cluster import Placement
     from trainer.monitor.postmortem import find_culprit, load_step
 
-    step = load_step(args.folder)
+    step, backend = load_step(args.folder), choose_backend()
     print(f"Step {step.step} (epoch {step.epoch}), sample ids: {' '.join(map(str, step.ids))}")
     try:
-        culprit = find_culprit(step, mx.cpu() if args.gpu is None else mx.gpu(args.gpu))
-    except mx.MXNetError as error:
-        raise InputError(f"{args.folder}: the step cannot run on this device: {engine_message(error)}") from None
+        device = backend.devices("cpu" if args.gpu is None else f"gpu:{args.gpu}", Placement())[0]
+        culprit = find_culprit(step, backend, device)
+    except InputError as error:
+        raise InputError(f"{args.folder}: the step cannot run on this device: {error}") from None
     print(f"Reproduced: {culprit}" if culprit else "Not reproduced: every tensor of the step is finite here.")
     return DIVERGED if culprit else 0

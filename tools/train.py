@@ -70,9 +70,10 @@ def _config_file(args: argparse.Namespace) -> str | Path:
 
 
 def _dry_run(config: str | Path, settings: list[str]) -> int:
-    from symbols.graph.layers import describe_layers, format_layers
+    from symbols.graph.layers import format_layers
     from trainer.config.loader import load_config
     from trainer.distributed.cluster import find_placement
+    from trainer.training.binding import bound
     from trainer.training.plan import planned
     from trainer.training.run import describe_plan
 
@@ -81,16 +82,16 @@ def _dry_run(config: str | Path, settings: list[str]) -> int:
     with planned(loaded, find_placement()) as plan:
         for source in filter(None, (plan.data.train, plan.data.val)):
             next(iter(source.batches(1)))
-        plan.bind()
-        print(describe_plan(plan))
-        print(format_layers(describe_layers(plan.network.symbol, plan.network.inputs)))
+        with bound(plan):
+            print(describe_plan(plan))
+        print(format_layers(plan.network.layers))
     return 0
 
 
 def _abandon_job(error: BaseException) -> None:
     """A worker that exits in the usual way first waits for all the others, who are waiting for it."""
-    from trainer.training.loop import Diverged
     from trainer.training.run import DIVERGED
+    from trainer.training.saving import Diverged
 
     status = 1
     if isinstance(error, InputError | OSError):

@@ -77,7 +77,9 @@ class _Reader:
         attrs = {key: str(value) for part in ("param", "attr", "attrs") for key, value in entry.get(part, {}).items()}
         attrs = {f"__{key}__" if key in _HIDDEN_KEYS else key: value for key, value in attrs.items()}
         node = Node(op, name, attrs, tuple(map(self._link, entry["inputs"])))
-        if not (op and isinstance(name, str)) or (op in OPERATORS and max(node.get(key, 0) for key in _COUNTS) > MAX_OUTPUTS):
+        if not (op and isinstance(name, str)) or (
+            op in OPERATORS and max(node.get(key, 0) for key in _COUNTS) > MAX_OUTPUTS
+        ):
             raise ValueError
         if op in OPERATORS:
             return self._upgraded(node, attrs)
@@ -89,7 +91,9 @@ class _Reader:
         return replace(
             node,
             outputs=tuple(f"output{slot}" for slot in range(count)) if count > 1 else ("output",),
-            mutated=tuple(at for at, link in enumerate(entry["inputs"]) if any(link[2:]) and node.source(at).is_variable),
+            mutated=tuple(
+                at for at, link in enumerate(entry["inputs"]) if any(link[2:]) and node.source(at).is_variable
+            ),
             subgraphs=tuple(entry.get("subgraphs", ())),
         )
 
@@ -104,7 +108,9 @@ class _Reader:
             )
         for name, link in zip(node.input_names, node.inputs, strict=False):
             if link.node.is_variable and isinstance(own := link.node.attrs, dict):
-                own.update({f"__{key}__": attrs.pop(f"{name}_{key}") for key in _HIDDEN_KEYS if f"{name}_{key}" in attrs})
+                own.update(
+                    {f"__{key}__": attrs.pop(f"{name}_{key}") for key in _HIDDEN_KEYS if f"{name}_{key}" in attrs}
+                )
                 if self._version < 904 and (initial := OPERATORS[node.op].initial.get(name)):
                     own.setdefault("__init__", initial)
         return node

@@ -1,18 +1,13 @@
 """Every internal output of a network, with its shape, parameters and FLOPs."""
 
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from mxbase.text_table import format_table, shape_text
 from symbols.graph.graph import Graph, Shape
 from symbols.graph.node import Node
 from symbols.graph.operators import Trait
-from collections.abc import Collection
-from mxbase.text_table import shape_text
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-from mxbase.text_table import format_table
-
-
 
 
 @dataclass(frozen=True)
@@ -31,14 +26,14 @@ def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection
     """The layers in the order they run. `known` has the shapes of variables and internal outputs, at batch 1."""
     uncounted = set(graph.arguments) - set(inputs) - set(graph.labels)
     layers = []
-    for node, slot in (link for node in graph.layers for link in node.links):
-        name, sources = node.links[slot].name, [link.name for link in node.inputs]
+    for output in (link for layer in graph.layers for link in layer.links):
+        node, name, sources = output.node, output.name, [link.name for link in output.node.inputs]
         weights = uncounted.intersection(sources)
         uncounted -= weights
         parameters = sum(math.prod(known[weight]) for weight in weights) if weights <= known.keys() else None
         shape, operands = known.get(name), [known.get(each, ()) for each in sources[:2]]
         flops: int | None = 0
-        if node.has(Trait.PRODUCT) and not slot:
+        if node.has(Trait.PRODUCT) and not output.slot:
             flops = 2 * _multiply_adds(node, operands, shape) if shape and all(operands) else None
         layers.append(Layer(name, node.op, shape[1:] if shape and shape[0] == 1 else shape, parameters, flops))
     return layers

@@ -22,7 +22,9 @@ def with_label_smoothing(graph: Graph, alpha: float) -> Graph:
                 f"label_smoothing: MXNet does not smooth the labels of a per-pixel head such as {node.name}; "
                 "remove label_smoothing"
             )
-    return graph.rewrite(lambda node: node.with_attrs(smooth_alpha=float(alpha)) if node.op == "SoftmaxOutput" else None)
+    return graph.rewrite(
+        lambda node: node.with_attrs(smooth_alpha=float(alpha)) if node.op == "SoftmaxOutput" else None
+    )
 
 
 def with_loss_scale(graph: Graph, scale: float) -> Graph:

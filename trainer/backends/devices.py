@@ -1,16 +1,12 @@
 """Which devices a run uses, and how many threads each of them gets."""
 
-from dataclasses import dataclass
-import logging
 import os
 import re
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 from mxbase.errors import InputError
-from mxcompat import cuda, diagnosis, environment
-from mxcompat.engine import mx
-from mxcompat.threads import set_threads
+from mxcompat import environment
 
 MAX_DEVICES = 64
 # Below this much forward work for each thread in a step, waking threads costs more than they save.

@@ -3,7 +3,6 @@
 Little-endian throughout: a magic number, a reserved word, the arrays, then their names (or none).
 """
 
-from mxbase.text_table import shape_text
 import math
 import struct
 from dataclasses import replace
@@ -12,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from mxbase.errors import InputError
+from mxbase.text_table import shape_text
 from trainer.checkpoints.tensor import MAX_AXES, Tensor, is_plausible, map_file
 
 FILE_MAGIC = 0x112

@@ -1,6 +1,5 @@
 """A stored array, whatever format it came from. Plain NumPy."""
 
-from mxbase.text_table import shape_text
 import math
 import mmap
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from mxbase.errors import InputError
+from mxbase.text_table import shape_text
 
 MAX_AXES = 32  # NumPy's own limit
 MAX_VALUES = 2**48

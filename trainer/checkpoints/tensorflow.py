@@ -1,6 +1,5 @@
 """Reads TensorFlow checkpoints without TensorFlow: an index with its shards, or the older single-file kind."""
 
-from mxbase.text_table import shape_text
 import contextlib
 import logging
 import math
@@ -13,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from mxbase.errors import InputError
+from mxbase.text_table import shape_text
 from trainer.checkpoints.locate import tensorflow_files
 from trainer.checkpoints.sorted_table import Cursor, Damage, masked_checksum, read_table
 from trainer.checkpoints.tensor import Tensor, is_plausible, map_file

@@ -21,5 +21,3 @@ class FinetuneOptions(Options):
     lr_scale: dict[str, Annotated[float, Field(ge=0)]] = Field(
         {}, description="Glob to a factor on the learning rate; of several matches, the last counts."
     )
-
-

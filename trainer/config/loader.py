@@ -1,12 +1,11 @@
 """Finds a config file, lays it over its bases and under `--set`, and validates the result."""
 
-from trainer.config.schema import Config
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 from pydantic import ValidationError
@@ -15,7 +14,7 @@ import trainer
 from mxbase.errors import InputError, did_you_mean
 from mxbase.files import user_path
 from trainer.config.document import Document, KeyPath, dotted, parse_setting, read_document
-
+from trainer.config.schema import Config
 
 PACKAGED = Path(trainer.__path__[-1]) / "configs"
 MAX_BASES = 32

@@ -12,6 +12,7 @@ from mxbase.options import Options
 from symbols.registry import MODELS
 from trainer.backends.devices import check_devices_text
 from trainer.checkpoints.options import CheckpointOptions
+from trainer.config.finetune import FinetuneOptions
 from trainer.distributed.team import CompressionOptions
 from trainer.metrics.history import EarlyStoppingOptions
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions
@@ -20,7 +21,6 @@ from trainer.optim.averaging import AveragingOptions
 from trainer.optim.initializers import INITIALIZERS
 from trainer.optim.optimizers import OPTIMIZERS
 from trainer.optim.schedule import SCHEDULES
-from trainer.config.finetune import FinetuneOptions
 
 ModelSection = Annotated[
     Component,

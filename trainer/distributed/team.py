@@ -1,19 +1,12 @@
 """What the workers of a run do together. A lone process is a team of one."""
 
-import contextlib
-import os
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal
+from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 from pydantic import Field
 
-from mxbase.errors import InputError
 from mxbase.options import Options
-from mxcompat import private
-from mxcompat.engine import mx
-from trainer.backends.mxnet import service
-from trainer.distributed import cluster
 
 
 class CompressionOptions(Options):
@@ -71,5 +64,3 @@ class Team:
         codes = [ord(character) for character in text] if self.rank == sender else []
         length = int(self.sum(np.array([len(codes)], np.float64))[0])
         return "".join(chr(int(code)) for code in self.sum(np.resize(np.array(codes, np.float64), length)))
-
-

@@ -1,6 +1,5 @@
 """Samples from a `.npy` batch, which is fed as it is, or from an `.npz` of named arrays, as training reads those."""
 
-from mxbase.text_table import shape_text
 import logging
 import tokenize
 from collections.abc import Iterator
@@ -12,19 +11,19 @@ from iterators.arrays.npz import read_arrays
 from iterators.arrays.source import ArrayOptions, as_input
 from iterators.images.preprocessing import Normaliser
 from mxbase.errors import InputError
-from symbols.graph.files import label_names
+from mxbase.text_table import shape_text
 from trainer.inference.inputs import Item
-from trainer.inference.network import Network
+from trainer.inference.model import SavedModel
 from trainer.inference.run_notes import main_input, read_run_config
 
 
-def read_array_items(source: Path | np.ndarray, network: Network) -> Iterator[Item]:
+def read_array_items(source: Path | np.ndarray, network: SavedModel) -> Iterator[Item]:
     if isinstance(source, Path) and source.suffix.lower() == ".npz":
         return _from_npz(source, network)
     return _from_batch(source, network)
 
 
-def _from_batch(source: Path | np.ndarray, network: Network) -> Iterator[Item]:
+def _from_batch(source: Path | np.ndarray, network: SavedModel) -> Iterator[Item]:
     where, batch = ("the array", source) if isinstance(source, np.ndarray) else (str(source), _map_npy(source))
     name = main_input(network.inputs, network.info)
     _check_rows(where, {name: batch})
@@ -43,12 +42,12 @@ def _map_npy(path: Path) -> np.ndarray:
         raise InputError(f"{path} is not a whole .npy file of numbers ({error}); save it with numpy.save") from None
 
 
-def _from_npz(path: Path, network: Network) -> Iterator[Item]:
+def _from_npz(path: Path, network: SavedModel) -> Iterator[Item]:
     own = _array_options(network)
     main = main_input(network.inputs, network.info)
     # Each variable takes the array of its own name, else the one that the run read, else the usual one.
     keys = {name: [name, own.inputs.get(name, name), "data" if name == main else name] for name in network.inputs}
-    labels = dict.fromkeys([*label_names(network.trained), *network.info.labels]) or {"label": None}
+    labels = dict.fromkeys([*network.trained.labels, *network.info.labels]) or {"label": None}
     keys |= {name: [name, own.labels.get(name, name), "label" if len(labels) == 1 else name] for name in labels}
     stored = read_arrays(path, (), optional=[key for candidates in keys.values() for key in candidates])
     found = {name: stored[key] for name, candidates in keys.items() for key in reversed(candidates) if key in stored}
@@ -72,7 +71,7 @@ def _from_npz(path: Path, network: Network) -> Iterator[Item]:
         )
 
 
-def _array_options(network: Network) -> ArrayOptions:
+def _array_options(network: SavedModel) -> ArrayOptions:
     """The run's own options if it read arrays, else the defaults."""
     if network.checkpoint.run and (network.checkpoint.run / "config.yaml").is_file():
         data = read_run_config(network.checkpoint.run).data
@@ -81,7 +80,7 @@ def _array_options(network: Network) -> ArrayOptions:
     return ArrayOptions.model_validate({"path": "."})
 
 
-def _holds_images(name: str, array: np.ndarray, network: Network) -> bool:
+def _holds_images(name: str, array: np.ndarray, network: SavedModel) -> bool:
     known_otherwise = name in network.info.inputs and name not in network.info.preprocessing
     return array.dtype == np.uint8 and array.ndim == 4 and array.shape[1] in (1, 3, 4) and not known_otherwise
 

@@ -12,15 +12,15 @@ import numpy as np
 from iterators.data import context_for, open_source
 from mxbase.errors import InputError
 from mxbase.files import read_text, user_path
-from symbols.graph.files import load_symbol
+from symbols.graph import Graph
 from trainer.checkpoints.locate import MAX_NOTE_BYTES, Checkpoint, list_series, locate
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors, select
-from trainer.inference.feeding import Feeder, InferenceOptions
+from trainer.inference.batcher import Batcher, InferenceOptions
 from trainer.inference.inputs import Input
-from trainer.inference.network import Network
+from trainer.inference.model import SavedModel
 from trainer.inference.run_notes import read_run_config
 from trainer.monitor import selection
-from trainer.monitor.anatomy import Graph
+from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.charts import write_tensors
 from trainer.monitor.options import MonitorOptions
 from trainer.monitor.pictures import write_feature_maps
@@ -53,27 +53,29 @@ def write_board(
     if outputs and not (has_inputs or named.run):
         raise InputError("--outputs needs something to feed the network; name images, a folder, a .rec or a .npy")
 
-    plan, steps, writer = None, _steps(named.run), Writer(folder)
+    subjects, steps, writer = None, _steps(named.run), Writer(folder)
     try:
         for each in series:
             try:
                 tensors = {tensor.name: tensor for tensor in read_tensors(each) if tensor.is_real}
             except InputError as error:
-                if plan is None and each is series[-1]:
+                if subjects is None and each is series[-1]:
                     raise
                 _log.warning(f"epoch {each.epoch} is left out: {error}")
                 continue
-            plan = plan or _Plan(
+            subjects = subjects or _Subjects(
                 each, list(tensors.values()), inputs if has_inputs else None, weights, outputs, settings
             )
             step = steps.get(each.epoch, each.epoch or 0)
             write_tensors(
-                writer, step, "weights", {name: tensors[name].values() for name in plan.weights if name in tensors}
+                writer, step, "weights", {name: tensors[name].values() for name in subjects.weights if name in tensors}
             )
-            if plan.outputs:
-                computed = Network(each, plan.outputs, final=False, device=settings.device).forward(plan.data)
+            if subjects.outputs:
+                computed = SavedModel(each, subjects.outputs, final=False, device=settings.device).forward(
+                    subjects.data
+                )
                 write_tensors(writer, step, "outputs", computed)
-                drawn = plan.outputs if outputs else selection.spread(plan.outputs, _FEATURE_MAPS)
+                drawn = subjects.outputs if outputs else selection.spread(subjects.outputs, _FEATURE_MAPS)
                 write_feature_maps(writer, step, {name: computed[name] for name in drawn})
     finally:
         writer.close()
@@ -82,7 +84,7 @@ def write_board(
     return folder
 
 
-class _Plan:
+class _Subjects:
     """What to chart, and the batch to feed, decided on the first checkpoint that opens."""
 
     def __init__(
@@ -97,17 +99,17 @@ class _Plan:
         stored = [tensor.name for tensor in tensors]
         tidy = selection.Selection(selection.spread(stored, _UNNAMED_WEIGHTS))
         if checkpoint.symbol or inputs is not None:
-            symbol = load_symbol(checkpoint.require_symbol())
-            graph = Graph(symbol, [name for name in symbol.list_inputs() if name not in stored])
-            tidy = selection.select(MonitorOptions(), graph)
+            graph = Graph.load(checkpoint.require_symbol())
+            anatomy = Anatomy(graph, [name for name in graph.variables if name not in stored])
+            tidy = selection.select(MonitorOptions(), anatomy)
         self.weights = [tensor.name for tensor in select(tensors, weights, "--weights")] if weights else tidy.weights
         self.outputs: list[str] = []
         self.data: Mapping[str, np.ndarray] = {}
         if (globs := as_globs(outputs) or tidy.outputs) and (inputs is not None or checkpoint.run):
-            network = Network(checkpoint, globs, final=False, device=settings.device, flag="--outputs")
+            network = SavedModel(checkpoint, globs, final=False, device=settings.device, flag="--outputs")
             self.outputs = network.outputs
             if inputs is not None:
-                self.data = _first_batch(Feeder(network, settings), inputs)
+                self.data = _first_batch(Batcher(network, settings), inputs)
             elif checkpoint.run:
                 try:
                     self.data = _probe_batch(checkpoint.run)
@@ -118,8 +120,8 @@ class _Plan:
                     self.outputs = []
 
 
-def _first_batch(feeder: Feeder, inputs: Input | Sequence[Input]) -> Mapping[str, np.ndarray]:
-    for _, data in feeder.batches(inputs):
+def _first_batch(batcher: Batcher, inputs: Input | Sequence[Input]) -> Mapping[str, np.ndarray]:
+    for _, data in batcher.batches(inputs):
         return data
     raise InputError("the inputs hold no samples; name images, a folder, a .lst, a .rec or a .npy that has some")
 

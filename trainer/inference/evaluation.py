@@ -15,13 +15,13 @@ from iterators.lists.fields import ListOptions
 from iterators.lists.rows import iter_rows
 from mxbase.errors import InputError
 from mxbase.files import user_path
-from symbols.graph.heads import REGRESSORS, OutputHead, find_heads
+from symbols.graph import Head, Trait
 from trainer.checkpoints.locate import Checkpoint, locate
 from trainer.checkpoints.reading import as_globs
-from trainer.inference.feeding import Feeder, InferenceOptions
+from trainer.inference.batcher import Batcher, InferenceOptions
 from trainer.inference.inputs import Input, as_sources, is_list
 from trainer.inference.labels import Labeller
-from trainer.inference.network import Network
+from trainer.inference.model import SavedModel
 from trainer.inference.prediction import ClassNames, main_output, names_of_classes, softmax
 from trainer.inference.run_notes import read_run_config
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions, Scorer
@@ -55,9 +55,9 @@ def evaluate(
     if as_in_the_run and config and (data := _run_data(config, sources, settings)):
         scorer = _score_source(found, config.seed, data, settings, chosen, class_names, ignore_label)
     else:
-        network = Network(found, output or (), final=not output, device=settings.device, flag="--output")
-        scorer = _score_inputs(Feeder(network, settings), sources, chosen, class_names, ignore_label)
-        if sum(head.is_loss for head in find_heads(network.trained)) > len(scorer.labels):
+        network = SavedModel(found, output or (), final=not output, device=settings.device, flag="--output")
+        scorer = _score_inputs(Batcher(network, settings), sources, chosen, class_names, ignore_label)
+        if sum(head.is_loss for head in network.trained.heads) > len(scorer.labels):
             # Some of the losses were left out, so the sum would not be the `loss` that training reports.
             return {key: value for key, value in _results(scorer).items() if key != "loss"}
     return _results(scorer)
@@ -106,7 +106,7 @@ def _score_source(
     ignore_label: int | None,
 ) -> Scorer:
     """The same batches through the same graph as at the end of an epoch."""
-    network = Network(found, device=settings.device, with_losses=True)
+    network = SavedModel(found, device=settings.device, with_losses=True)
     feeding = replace(context_for(data, training=False, seed=seed), num_classes=network.info.num_classes)
     try:
         source = open_source(data.val, feeding)
@@ -114,7 +114,7 @@ def _score_source(
         raise InputError(f"{error} (if the run's data has moved, name its folder with --root)") from None
     scorer = Scorer(
         metrics,
-        find_heads(network.trained),
+        network.trained.heads,
         ignore_label=network.info.ignore_label if ignore_label is None else ignore_label,
         class_names=names_of_classes(class_names, network),
     )
@@ -126,25 +126,25 @@ def _score_source(
 
 
 def _score_inputs(
-    feeder: Feeder, sources: list[Any], metrics: Metrics, class_names: ClassNames, ignore_label: int | None
+    batcher: Batcher, sources: list[Any], metrics: Metrics, class_names: ClassNames, ignore_label: int | None
 ) -> Scorer:
-    network, scorer = feeder.network, None
+    network, scorer = batcher.network, None
     names = names_of_classes(class_names, network)
-    heads = [head for head in find_heads(network.trained) if head.output in network.outputs]
+    heads = [head for head in network.trained.heads if head.output in network.outputs]
     if not any(head.label for head in heads) and not any(metric.label for metric in metrics):
         heads = [_stand_in_head(network, metrics)]
     ignore_label = network.info.ignore_label if ignore_label is None else ignore_label
     if ignore_label is not None:
         heads = [replace(head, ignore_label=ignore_label) for head in heads]
-    labeller = Labeller(feeder, sources, heads, names)
-    for samples, data in feeder.batches(sources):
+    labeller = Labeller(batcher, sources, heads, names)
+    for samples, data in batcher.batches(sources):
         outputs = network.forward(data)
         for head in heads:
             if head.operator == "SoftmaxOutput" and network.meanings[head.output] == "scores":
                 outputs[head.output] = softmax(outputs[head.output])
         if scorer is None:
             shape = outputs[heads[0].output].shape
-            per_pixel = len(shape) == 4 and shape[2:] != (1, 1) and heads[0].operator not in REGRESSORS
+            per_pixel = len(shape) == 4 and shape[2:] != (1, 1) and not heads[0].has(Trait.REGRESSOR)
             void = VOID if per_pixel and shape[1] <= VOID and not network.checkpoint.run else None
             metrics = metrics or _usual_metrics(heads, per_pixel)
             scorer = Scorer(metrics, heads, ignore_label=void, class_names=names)
@@ -153,20 +153,18 @@ def _score_inputs(
     return scorer
 
 
-def _stand_in_head(network: Network, metrics: Metrics) -> OutputHead:
+def _stand_in_head(network: SavedModel, metrics: Metrics) -> Head:
     """How to score a network that has no loss head, as Gluon's exports have not."""
     name = main_output(network)
     meaning = network.meanings[name]
     if meaning in ("values", "sigmoid") or any(metric.type in ("mse", "mae") for metric in metrics):
-        return OutputHead(
-            name, "LogisticRegressionOutput" if meaning == "sigmoid" else "LinearRegressionOutput", "label"
-        )
+        return Head(name, "LogisticRegressionOutput" if meaning == "sigmoid" else "LinearRegressionOutput", "label")
     if meaning == "scores":
         logging.getLogger("mxtrain").info("%s is not a softmax, so one is applied", name)
-    return OutputHead(name, "SoftmaxOutput", "label")
+    return Head(name, "SoftmaxOutput", "label")
 
 
-def _usual_metrics(heads: Sequence[OutputHead], per_pixel: bool) -> Metrics:
-    if all(head.operator in REGRESSORS for head in heads if head.label):
+def _usual_metrics(heads: Sequence[Head], per_pixel: bool) -> Metrics:
+    if all(head.has(Trait.REGRESSOR) for head in heads if head.label):
         return _parse_metrics(["mse", "mae"], 1)
     return _parse_metrics(["pixel_accuracy", "mean_iou"], 1) if per_pixel else DEFAULT_METRICS

@@ -1,6 +1,5 @@
 """Intermediate outputs for any number of inputs, streamed into one `.npz`."""
 
-from mxbase.text_table import shape_text
 import shutil
 import tempfile
 import zipfile
@@ -13,8 +12,9 @@ from PIL import Image
 
 from mxbase.errors import InputError
 from mxbase.output_files import writing
+from mxbase.text_table import shape_text
 from trainer.checkpoints.reading import Globs
-from trainer.inference.feeding import Feeder, InferenceOptions
+from trainer.inference.batcher import Batcher, InferenceOptions
 from trainer.inference.inputs import Input, as_sources
 from trainer.inference.pictures import PictureFolder
 from trainer.monitor import drawing
@@ -39,13 +39,13 @@ def extract(
     if out.exists() and any(isinstance(source, Path) and source.samefile(out) for source in sources):
         raise InputError(f"--out {out} is also an input; choose another name")
     settings = InferenceOptions(**options)
-    feeder = Feeder(settings.network(checkpoint, layers), settings)
+    batcher = Batcher(settings.network(checkpoint, layers), settings)
     pictures = PictureFolder(feature_maps) if feature_maps else None
     ids: list[str] = []
     # A zip file takes one member at a time, so each layer's rows wait in a file of their own.
     with writing(out) as temporary, tempfile.TemporaryDirectory(prefix=".extract-", dir=out.parent) as folder:
-        spools = {name: _Spool(Path(folder, str(place))) for place, name in enumerate(feeder.network.outputs)}
-        for samples, outputs in feeder.outputs(sources):
+        spools = {name: _Spool(Path(folder, str(place))) for place, name in enumerate(batcher.network.outputs)}
+        for samples, outputs in batcher.outputs(sources):
             ids += [sample.item.id for sample in samples]
             for name, values in outputs.items():
                 spools[name].append(values, f"{samples[0].item.where}: {name}")

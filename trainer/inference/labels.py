@@ -11,14 +11,14 @@ import numpy as np
 
 from iterators.images.masks import read_mask
 from mxbase.errors import InputError, did_you_mean
-from symbols.graph.heads import OutputHead
-from trainer.inference.feeding import Feeder, Sample
+from symbols.graph import Head
+from trainer.inference.batcher import Batcher, Sample
 from trainer.inference.inputs import read_items
 
 
 class Labeller:
-    def __init__(self, feeder: Feeder, sources: list[Any], heads: Sequence[OutputHead], names: Sequence[str]) -> None:
-        self._feeder = feeder
+    def __init__(self, batcher: Batcher, sources: list[Any], heads: Sequence[Head], names: Sequence[str]) -> None:
+        self._batcher = batcher
         self._head = next((head for head in heads if head.label), heads[0])
         self._classes = {name: number for number, name in enumerate(names)}
         self._folders = [source for source in sources if isinstance(source, Path) and source.is_dir()]
@@ -91,7 +91,7 @@ class Labeller:
                 f"{where}: {path} is {mask.shape}, but its image is {sample.image_size}; give both one size"
             )
         steps = replace(
-            self._feeder.preprocessing(self._feeder.main),
+            self._batcher.preprocessing(self._batcher.main),
             mean=(0.0,),
             std=(1.0,),
             mean_image=(),

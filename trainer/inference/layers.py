@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from mxbase.errors import InputError
-from symbols.graph.files import label_names, load_symbol
-from symbols.graph.inference import weight_names
+from symbols.graph import Graph
 from symbols.graph.layers import Layer, describe_layers
+from trainer.backends.choice import choose_backend
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import read_tensors
 from trainer.inference.run_notes import Shapes, input_shapes, read_data_info
@@ -16,13 +16,14 @@ def list_layers(
 ) -> list[Layer]:
     """Every internal output, in the order they run. Figures that need an input shape are None without one."""
     found = locate(checkpoint, epoch, symbol)
-    network, info = load_symbol(found.require_symbol()), read_data_info(found)
-    others = weight_names(network) | set(label_names(network))
+    backend, where, info = choose_backend(), str(found.require_symbol()), read_data_info(found)
+    graph = backend.accept(Graph.load(where), where)
+    others = {*graph.learnt, *graph.labels}
     try:
         stored = {tensor.name: tensor.shape for tensor in read_tensors(found, verify=False)}
     except InputError:  # the network can be described without weights, as when they are still a Git LFS pointer
         stored = {}
-    arguments = network.list_arguments()
+    arguments = graph.arguments
     inputs = [name for name in arguments if name in (info.inputs or set(arguments) - others - set(stored))]
-    shapes = input_shapes(inputs, shape, info)
-    return describe_layers(network, {name: shapes.get(name) for name in inputs}, str(found.symbol), stored)
+    batch = {name: (1, *each) for name, each in input_shapes(inputs, shape, info).items()}
+    return describe_layers(graph, stored | backend.shapes(graph.internals, batch, where), inputs)

@@ -1,6 +1,7 @@
 """A checkpoint as an ONNX file, kept only if onnxruntime computes from it what MXNet computes."""
 
 import importlib.util
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,10 @@ import numpy as np
 
 from mxbase.errors import InputError
 from mxbase.output_files import writing
-from symbols.graph.files import Shape
-from symbols.graph.heads import operators_of
+from symbols.graph import Shape
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import Globs
-from trainer.inference.network import Network
+from trainer.inference.model import SavedModel
 from trainer.inference.run_notes import Shapes, input_shapes
 
 CHECKED_BATCH_SIZES = (1, 3)
@@ -36,9 +36,9 @@ def export_onnx(
     if (out := Path(out)).suffix.lower() != ".onnx":
         raise InputError(f"--out {out}: end the name in .onnx")
     _require_libraries()
-    from trainer.inference.onnx_graph import to_onnx
+    from trainer.backends.mxnet.onnx_graph import to_onnx
 
-    network = Network(locate(checkpoint, epoch, symbol), output, final=not output, device="cpu", flag="--output")
+    network = SavedModel(locate(checkpoint, epoch, symbol), output, final=not output, device="cpu", flag="--output")
     shapes = input_shapes(network.inputs, shape, network.info)
     if unknown := [name for name in network.inputs if name not in shapes]:
         example = f"{unknown[0]}=3,224,224" if len(network.inputs) > 1 else "3,224,224"
@@ -47,7 +47,11 @@ def export_onnx(
         )
     trials = [_random_batch(network, shapes, rows) for rows in CHECKED_BATCH_SIZES]
     expected = [network.forward(data) for data in trials]
-    model = to_onnx(network, shapes)
+    notes = {"class_names": network.info.class_names, "preprocessing": network.info.preprocessing}
+    model = to_onnx(network.graph, network.weights, {name: shapes[name] for name in network.inputs}, network.where)
+    for key, note in notes.items():
+        if note:
+            model.metadata_props.add(key=key, value=json.dumps(note, default=vars))
     with writing(out) as temporary:
         temporary.write_bytes(model.SerializeToString())
         difference = _largest_difference(temporary, trials, expected)
@@ -62,14 +66,14 @@ def _require_libraries() -> None:
         raise InputError(f"this onnx is too new for MXNet's exporter: {fix}")
 
 
-def _random_batch(network: Network, shapes: Mapping[str, Shape], rows: int) -> dict[str, np.ndarray]:
+def _random_batch(network: SavedModel, shapes: Mapping[str, Shape], rows: int) -> dict[str, np.ndarray]:
     """Noise on the scale that the network was trained on, where that is known."""
     rng, batch = np.random.default_rng(rows), {}
     for name in network.inputs:
         size = (rows, *shapes[name])
         if steps := network.info.preprocessing.get(name):
             batch[name] = (rng.uniform(0, 255, size) - np.mean(steps.mean_image or steps.mean)) / np.mean(steps.std)
-        elif "Embedding" in operators_of(network.symbol):  # any input might hold its indices
+        elif any(node.op == "Embedding" for node in network.graph.layers):  # any input might hold its indices
             batch[name] = rng.integers(0, 2, size).astype(np.float64)
         else:
             batch[name] = rng.standard_normal(size)

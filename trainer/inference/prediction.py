@@ -1,6 +1,5 @@
 """A network's answer for each input: its top classes, a mask, or plain values."""
 
-from mxbase.text_table import shape_text
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +12,10 @@ import numpy as np
 from iterators.classes import read_class_names
 from mxbase.errors import InputError
 from mxbase.files import user_path
-from symbols.graph.heads import find_heads
-from trainer.inference.feeding import Feeder, InferenceOptions, Sample
+from mxbase.text_table import shape_text
+from trainer.inference.batcher import Batcher, InferenceOptions, Sample
 from trainer.inference.inputs import Input
-from trainer.inference.network import Network
+from trainer.inference.model import SavedModel
 
 ClassNames = str | Path | Sequence[str] | None
 log = logging.getLogger("mxtrain")
@@ -49,13 +48,13 @@ def predict(
         raise InputError(f"--top-k {top_k}: give a number from 1 up")
     settings = InferenceOptions(**options)
     network = settings.network(checkpoint, output or (), final=not output, flag="--output")
-    feeder, name = Feeder(network, settings), main_output(network)
+    batcher, name = Batcher(network, settings), main_output(network)
     names = names_of_classes(class_names, network)
     meaning = "values" if raw else network.meanings[name]
-    class_axis = next((head.class_axis for head in find_heads(network.trained) if head.output == name), 1)
+    class_axis = next((head.class_axis for head in network.trained.heads if head.output == name), 1)
 
     def answers() -> Iterator[Prediction]:
-        for number, (samples, outputs) in enumerate(feeder.outputs(inputs)):
+        for number, (samples, outputs) in enumerate(batcher.outputs(inputs)):
             values = outputs[name]
             if not (finite := np.isfinite(values).reshape(len(values), -1).all(axis=1)).all():
                 raise InputError(
@@ -77,14 +76,14 @@ def predict(
                 yield from _top_classes(samples, softmax(scores) if meaning == "scores" else scores, top_k, names)
             elif scores.ndim == 4:
                 threshold = 0.0 if meaning == "scores" else 0.5
-                yield from (_mask(each, row, threshold, feeder) for each, row in zip(samples, scores, strict=True))
+                yield from (_mask(each, row, threshold, batcher) for each, row in zip(samples, scores, strict=True))
             else:
                 raise InputError(f"{name} is {shape_text(values.shape[1:])}: neither classes nor a mask; use --raw")
 
     return answers()
 
 
-def main_output(network: Network) -> str:
+def main_output(network: SavedModel) -> str:
     """The first output that holds probabilities, else the first."""
     name = next((name for name in network.outputs if network.meanings[name] == "probabilities"), network.outputs[0])
     if others := [other for other in network.outputs if other != name]:
@@ -92,7 +91,7 @@ def main_output(network: Network) -> str:
     return name
 
 
-def names_of_classes(given: ClassNames, network: Network) -> Sequence[str]:
+def names_of_classes(given: ClassNames, network: SavedModel) -> Sequence[str]:
     """The user's names, from a file or as they are, else the run's."""
     if given is None:
         return network.info.class_names
@@ -115,11 +114,11 @@ def _top_classes(samples: list[Sample], scores: np.ndarray, top_k: int, names: S
         yield Prediction(sample.item.id, tuple(best), labels, tuple(row[best].tolist()))
 
 
-def _mask(sample: Sample, scores: np.ndarray, threshold: float, feeder: Feeder) -> Prediction:
+def _mask(sample: Sample, scores: np.ndarray, threshold: float, batcher: Batcher) -> Prediction:
     classes = scores.argmax(axis=0) if len(scores) > 1 else scores[0] > threshold
     mask = classes.astype(np.uint8 if len(scores) <= 256 else np.uint16)
     if sample.image_size:
-        steps = feeder.preprocessing(feeder.main)
+        steps = batcher.preprocessing(batcher.main)
         size = steps.shape[1:] if steps.fit == "crop" else sample.image_size
         mask = cv2.resize(mask[:, ::-1] if steps.mirror else mask, size[::-1], interpolation=cv2.INTER_NEAREST_EXACT)
     return Prediction(sample.item.id, mask=mask)

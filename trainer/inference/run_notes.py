@@ -1,6 +1,5 @@
 """What a run folder remembers about its data, for the commands that come after training."""
 
-from mxbase.text_table import shape_text
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,7 @@ from iterators.images.preprocessing import Preprocessing
 from iterators.source import DataInfo, Shape
 from mxbase.errors import InputError, did_you_mean
 from mxbase.files import read_text
+from mxbase.text_table import shape_text
 from trainer.checkpoints.locate import Checkpoint
 from trainer.checkpoints.state import check_format_version
 

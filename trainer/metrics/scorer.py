@@ -3,7 +3,6 @@
 Each keeps plain sums, so that it can be added over workers and saved in the middle of an epoch.
 """
 
-from symbols.graph import Head, Trait
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +13,7 @@ from pydantic import Field, model_validator
 
 from mxbase.errors import InputError, did_you_mean
 from mxbase.options import Options
+from symbols.graph import Head, Trait
 
 _SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
 LOWER_IS_BETTER = ("cross_entropy", "mse", "mae")
@@ -193,7 +193,13 @@ class Scorer:
         """The labels that `add` needs."""
         return {measure.head.label for measure in self.measures if measure.head.label}
 
-    def add(self, outputs: Mapping[str, np.ndarray], labels: Mapping[str, np.ndarray], ids: np.ndarray, ready: Mapping[str, np.ndarray] | None = None) -> float:
+    def add(
+        self,
+        outputs: Mapping[str, np.ndarray],
+        labels: Mapping[str, np.ndarray],
+        ids: np.ndarray,
+        ready: Mapping[str, np.ndarray] | None = None,
+    ) -> float:
         """Count the first `len(ids)` rows of a batch, and return their weighted loss.
 
         `ready` holds the batch's sums of those measures that a device has already added up.
@@ -270,4 +276,7 @@ def _bind(metric: MetricOptions, heads: Sequence[Head], optional: bool) -> list[
         raise InputError(f"{metric.type} needs an `output` and a `label` to score; the outputs are {described}")
     summing = _METRICS.get(metric.type) or functools.partial(_top_k, top_k=metric.top_k)
     name = metric.name or metric.type
-    return [Measure(f"{name}/{head.name}" if len(chosen) > 1 else name, metric.type, head, summing, metric.top_k) for head in chosen]
+    return [
+        Measure(f"{name}/{head.name}" if len(chosen) > 1 else name, metric.type, head, summing, metric.top_k)
+        for head in chosen
+    ]

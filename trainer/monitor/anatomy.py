@@ -1,14 +1,9 @@
-"""What the monitor needs to know of a symbol's structure, read from its JSON."""
+"""What the monitor needs to know of a graph's structure."""
 
-import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from typing import Any
 
-_WEIGHTED = {"Convolution", "Deconvolution", "FullyConnected"}
-_NORMALIZING = {"BatchNorm", "BatchNorm_v1", "LayerNorm", "InstanceNorm", "GroupNorm", "L2Normalization"}
-_SAMPLING = ("_random_", "_sample_", "_shuffle")
-_KEEPS_SCALE = {"Flatten", "Reshape", "Cast", "Concat", "Pooling", "Dropout", "Pad", "transpose", "_copy"}
+from symbols.graph import Graph, Node, Trait
 
 
 @dataclass(frozen=True)
@@ -22,62 +17,50 @@ class Activation:
     hidden: bool  # a layer with weights comes later
 
 
-class Graph:
-    """The names in a symbol, by role, each in the order of the forward pass."""
+class Anatomy:
+    """The names in a graph by role, each in the order of the forward pass."""
 
-    def __init__(self, symbol: Any, inputs: Collection[str]) -> None:
-        self.nodes: list[dict[str, Any]] = json.loads(symbol.tojson())["nodes"]
-        self.statistics: list[str] = symbol.list_auxiliary_states()
-        self.parameters: list[str] = [name for name in symbol.list_arguments() if name not in inputs]
-        self.weights = self.parameters + self.statistics
+    def __init__(self, graph: Graph, inputs: Collection[str]) -> None:
+        self._graph = graph
+        self.parameters = [name for name in graph.arguments if name not in inputs]
+        self.weights = self.parameters + graph.statistics
         stored = set(self.weights)
-        self.outputs = [name for name in dict.fromkeys(symbol.get_internals().list_outputs()) if name not in stored]
-        layers = [node for node in self.nodes if node["op"] in _WEIGHTED | {"Embedding", "RNN"}]
-        self.kernels = [
-            name for name in dict.fromkeys(self._input(node, 1)["name"] for node in layers) if name in stored
-        ]
+        self.outputs = [name for name in graph.links if name not in stored]
+        layers = [node for node in graph.layers if node.has(Trait.WEIGHTED) or node.op in ("Embedding", "RNN")]
+        self.kernels = [name for name in dict.fromkeys(node.source(1).name for node in layers) if name in stored]
         self.batch_norms = [
-            [self.nodes[entry[0]]["name"] for entry in node["inputs"][1:]]
-            for node in self.nodes
-            if node["op"].startswith("BatchNorm")
+            [link.name for link in node.inputs[1:]] for node in graph.layers if node.op.startswith("BatchNorm")
         ]
         self.activations = list(self._activations())
 
     def first_filters(self) -> str | None:
         """The weight of the first convolution."""
-        names = (self._input(node, 1)["name"] for node in self.nodes if node["op"] == "Convolution")
+        names = (node.source(1).name for node in self._graph.layers if node.op == "Convolution")
         return next((name for name in names if name in self.kernels), None)
 
     def reads_unscaled(self, name: str) -> bool:
         """Whether an input reaches a layer's weights without the network rescaling it first."""
-        reached: set[int] = set()
-        for index, node in enumerate(self.nodes):
-            fed = any(entry[0] in reached for entry in node["inputs"])
-            if fed and node["op"] in _WEIGHTED:
+        reached: set[Node] = set()
+        for node in self._graph.nodes:
+            fed = any(link.node in reached for link in node.inputs)
+            if fed and node.has(Trait.WEIGHTED):
                 return True
-            if (fed and node["op"] in _KEEPS_SCALE) or (node["op"] == "null" and node["name"] == name):
-                reached.add(index)
+            if (fed and node.has(Trait.KEEPS_SCALE)) or (node.is_variable and node.name == name):
+                reached.add(node)
         return False
 
-    def _input(self, node: dict[str, Any], position: int) -> dict[str, Any]:
-        return self.nodes[node["inputs"][position][0]]
-
     def _activations(self) -> Iterator[Activation]:
-        before_weights: set[int] = set()
-        for index, node in reversed(list(enumerate(self.nodes))):
-            if index in before_weights or node["op"] in _WEIGHTED:
-                before_weights.update(entry[0] for entry in node["inputs"])
+        layers = self._graph.layers
+        before_weights = set(Graph(link for node in layers if node.has(Trait.WEIGHTED) for link in node.inputs).nodes)
         # Probing what follows a sampling operator would use up the training's random numbers.
-        sampled: set[int] = set()
-        for index, node in enumerate(self.nodes):
-            if node["op"].startswith(_SAMPLING) or any(entry[0] in sampled for entry in node["inputs"]):
-                sampled.add(index)
-            if index in sampled or node["op"] not in ("Activation", "LeakyReLU", "relu", "tanh", "sigmoid"):
+        sampled = self._graph.reached_from(lambda node: node.has(Trait.SAMPLING))
+        for node in layers:
+            if node in sampled or not node.has(Trait.ACTIVATION):
                 continue
-            source, normalized = self._input(node, 0), False
-            while source["op"] in _NORMALIZING or (source["op"] in _KEEPS_SCALE and len(source["inputs"]) == 1):
-                normalized |= source["op"] in _NORMALIZING
-                source = self._input(source, 0)
-            weight = self._input(source, 1)["name"] if source["op"] in _WEIGHTED else None
-            kind = node.get("attrs", {}).get("act_type", node["op"])
-            yield Activation(f"{node['name']}_output", kind, weight, normalized, index in before_weights)
+            source, normalized = node.source(), False
+            while source.has(Trait.NORMALIZING) or (source.has(Trait.KEEPS_SCALE) and len(source.inputs) == 1):
+                normalized |= source.has(Trait.NORMALIZING)
+                source = source.source()
+            weight = source.source(1).name if source.has(Trait.WEIGHTED) else None
+            kind = node.attrs.get("act_type", node.op)
+            yield Activation(node.links[0].name, kind, weight, normalized, node in before_weights)

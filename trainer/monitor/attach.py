@@ -14,7 +14,9 @@ import numpy as np
 from mxbase.errors import InputError
 from mxcompat import private
 from mxcompat.engine import mx
-from symbols.graph.heads import find_heads
+from symbols.graph import Graph
+from trainer.backends.mxnet.backend import MxnetBackend
+from trainer.backends.mxnet.view import ModuleView
 from trainer.metrics.scorer import DEFAULT_METRICS, Scorer
 from trainer.monitor.build import build_hooks, check_options
 from trainer.monitor.events import Event, Hook, RunInfo, Samples
@@ -43,9 +45,12 @@ class Monitor:
         if not isinstance(module, mx.mod.Module):
             raise InputError(f"Monitor needs an mx.mod.Module, not a {type(module).__name__}")
         monitor = MonitorOptions(**options)
-        check_options(monitor, module.symbol, [*module.data_names, *module.label_names])
-        self._module, self._network = module, NetworkView(module)
-        self._heads = find_heads(module.symbol)
+        backend = MxnetBackend()
+        graph = backend.accept(Graph.from_json(module.symbol.tojson()), "the module's symbol")
+        check_options(monitor, graph, [*module.data_names, *module.label_names])
+        self._module, self._view = module, ModuleView(backend, module, graph)
+        self._network = NetworkView(self._view)
+        self._heads = graph.heads
         self._run = RunInfo(Path(folder), 0, 0, self._heads, class_names=tuple(class_names))
         self._hooks = [*build_hooks(monitor, HealthOptions(**(health or {})), Path(folder)), *hooks]
         self._epoch, self._step, self._running, self._scorable = 1, first_step, False, True
@@ -100,14 +105,16 @@ class Monitor:
             self._running = True
             atexit.register(self.close)
             self._run.folder.mkdir(parents=True, exist_ok=True)
-            self._network.gradient_factor = private.worker_count(self._module)
+            self._view.workers = private.worker_count(self._module)
             self._fire("on_start", batch=self._batch)
             self._begin_epoch()
         self._forward_backward(data_batch)
 
     def _watched_update(self) -> None:
+        self._view.updated = False
         self._fire("before_update", batch=self._batch)
         self._update()
+        self._view.updated = True
         self._step += 1
         self._fire("after_update", batch=self._batch, train=self._score(self._batch))
 
@@ -117,7 +124,7 @@ class Monitor:
         labels = {name: array.asnumpy() for name, array in zip(module.label_names, batch.label or (), strict=False)}
         rows = len(batch.data[0]) - (batch.pad or 0)
         ids = np.arange(rows) + self._samples if batch.index is None else np.asarray(batch.index)[:rows]
-        names = module.output_names
+        names = self._view.graph.outputs
         outputs = LazyTensors(names, lambda name: module.get_outputs()[names.index(name)].asnumpy())
         return Samples(LazyTensors(list(data), lambda name: data[name].asnumpy()), labels, ids, outputs)
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Collection
 from pathlib import Path
-from typing import Any
 
-from trainer.monitor.anatomy import Graph
+from symbols.graph import Graph
+from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.events import Hook
 from trainer.monitor.monitoring import Monitoring
 from trainer.monitor.options import HealthOptions, MonitorOptions
 from trainer.monitor.selection import select
 
 
-def check_options(monitor: MonitorOptions, symbol: Any, inputs: Collection[str] = ("data", "softmax_label")) -> None:
+def check_options(monitor: MonitorOptions, graph: Graph, inputs: Collection[str] = ("data", "softmax_label")) -> None:
     """Raise `InputError` for a glob that matches nothing. `inputs` are the names of the data and labels."""
     if monitor.enabled:
-        select(monitor, Graph(symbol, inputs))
+        select(monitor, Anatomy(graph, inputs))
 
 
 def build_hooks(monitor: MonitorOptions, health: HealthOptions, folder: Path) -> list[Hook]:

@@ -39,10 +39,8 @@ class Charts(Hook):
         if event.run.config_text:
             self._writer.text(event.step, "config", verbatim(event.run.config_text))
         if not self._resumed and event.batch is not None:
-            nodes, internals = event.network.graph.nodes, event.network.symbol.get_internals()
-            known = {name: array.shape for name, array in event.network.inputs(event.batch).items()}
-            shapes = dict(zip(internals.list_outputs(), _shapes(internals, known), strict=False))
-            self._writer.record(event.step, lambda: {"graph_def": graph_def(nodes, shapes).SerializeToString()})
+            graph, shapes = event.network.graph, event.network.shapes(event.batch)
+            self._writer.record(event.step, lambda: {"graph_def": graph_def(graph, shapes).SerializeToString()})
 
     def before_update(self, event: Event) -> None:
         if event.step == 0:  # the first snapshot had no gradients yet
@@ -120,10 +118,3 @@ def _metrics(event: Event) -> dict[str, float]:
         for name, value in metrics.items()
         if name != "samples" and value is not None
     }
-
-
-def _shapes(internals: Any, known: Mapping[str, tuple[int, ...]]) -> list[tuple[int, ...]]:
-    try:
-        return internals.infer_shape_partial(**known)[1] or []
-    except RuntimeError:  # the symbol is written for one device's share of the batch
-        return []

@@ -7,17 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from symbols.graph import Head
+
 if TYPE_CHECKING:
     from trainer.monitor.view import NetworkView
-
-
-@dataclass(frozen=True)
-class Head:
-    """One output of the symbol, with the label that its loss reads."""
-
-    output: str  # as `list_outputs()` names it
-    operator: str  # SoftmaxOutput, LinearRegressionOutput, MakeLoss, ...
-    label: str | None
 
 
 @dataclass(frozen=True)

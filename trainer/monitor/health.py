@@ -70,7 +70,7 @@ class Health(Hook):
     def on_snapshot(self, event: Event, snapshot: Snapshot) -> None:
         frozen = {*event.run.frozen, *event.network.held_still()}
         self._run(
-            event, LAYER_CHECKS, Look(snapshot, event.network.graph, frozen, self._curves.warming_up, self._layers)
+            event, LAYER_CHECKS, Look(snapshot, event.network.anatomy, frozen, self._curves.warming_up, self._layers)
         )
 
     def on_epoch_end(self, event: Event) -> None:

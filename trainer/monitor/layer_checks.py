@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from trainer.monitor import stats
-from trainer.monitor.anatomy import Graph
+from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.snapshot import Snapshot
 
 Verdict = tuple[str | None, str] | None
@@ -37,14 +37,14 @@ class Look:
     """A snapshot in the light of the earlier ones. Making one adds it to `history`."""
 
     def __init__(
-        self, snapshot: Snapshot, graph: Graph, frozen: Collection[str], warming_up: bool, history: LayerHistory
+        self, snapshot: Snapshot, anatomy: Anatomy, frozen: Collection[str], warming_up: bool, history: LayerHistory
     ) -> None:
-        self.snapshot, self.graph, self.history = snapshot, graph, history
+        self.snapshot, self.anatomy, self.history = snapshot, anatomy, history
         if snapshot.step == 0:
-            gates = [*graph.kernels, *(gamma for gamma, *_ in graph.batch_norms if gamma in snapshot.weights)]
+            gates = [*anatomy.kernels, *(gamma for gamma, *_ in anatomy.batch_norms if gamma in snapshot.weights)]
             history.began_at_zero = [name for name in gates if not snapshot.weights[name].any()]
         self.frozen, self.warming_up = frozen, warming_up
-        self.trained = [name for name in graph.kernels if name in snapshot.gradients and name not in frozen]
+        self.trained = [name for name in anatomy.kernels if name in snapshot.gradients and name not in frozen]
         self.norms = {name: stats.norm(gradient) for name, gradient in snapshot.gradients.items()}
         self.largest_norm = max(self.norms.values(), default=0.0)
         for name in self.trained:
@@ -74,7 +74,7 @@ def dead_relu(look: Look) -> Verdict:
 
 def saturated_activation(look: Look) -> Verdict:
     activity = look.snapshot.activity
-    shares = {each.output: activity[each.output].saturated or 0 for each in look.graph.activations if each.hidden}
+    shares = {each.output: activity[each.output].saturated or 0 for each in look.anatomy.activations if each.hidden}
     if not (saturated := {name: share for name, share in shares.items() if share >= SATURATED_SHARE}):
         return None
     name, share = next(iter(saturated.items()))
@@ -159,8 +159,8 @@ def poor_initialization(look: Look) -> Verdict:
     if look.snapshot.step:
         return None
     advice = "Try another initializer, such as Xavier or MSRAPrelu."
-    for each in look.graph.activations:
-        if not each.weight or each.weight not in look.graph.kernels or each.weight in look.frozen or not each.hidden:
+    for each in look.anatomy.activations:
+        if not each.weight or each.weight not in look.anatomy.kernels or each.weight in look.frozen or not each.hidden:
             continue
         weight = look.snapshot.weights[each.weight]
         if len(weight) > 1 and weight.min() == weight.max():

@@ -43,7 +43,7 @@ class Monitoring(Hook):
     def on_start(self, event: Event) -> None:
         assert event.batch is not None
         if self._options.enabled:
-            self._selection = select(self._options, event.network.graph)
+            self._selection = select(self._options, event.network.anatomy)
         self._epoch_start = self._state.get("epoch_start", event.step - event.step % max(event.run.steps_per_epoch, 1))
         self._snapshot_step = self._state.get("snapshot_step", event.step) if event.step else -1
         with self._guard():
@@ -61,7 +61,6 @@ class Monitoring(Hook):
         self._stop_if_fatal()
 
     def before_update(self, event: Event) -> None:
-        event.network.updated = False
         self._tell("before_update", event)
         if self._parts and (self._due(event, event.step + 1) or self._early(event.step + 1)):
             with self._guard():
@@ -70,7 +69,6 @@ class Monitoring(Hook):
                 self._before = {name: weights[name] for name in self._gradients}
 
     def after_update(self, event: Event) -> None:
-        event.network.updated = True
         self._tell("after_update", event)
         if self._parts and ((due := self._due(event, event.step)) or self._early(event.step)):
             self._take_snapshot(event, charted=due)

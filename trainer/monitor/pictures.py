@@ -40,8 +40,8 @@ class Pictures(Hook):
     def on_epoch_end(self, event: Event) -> None:
         self._inputs_due = True
         network = event.network
-        write_filters(self._writer, event.step, network.graph.first_filters(), network.weights)
-        if self._selection.feature_maps and network.graph.first_filters():
+        write_filters(self._writer, event.step, network.anatomy.first_filters(), network.weights)
+        if self._selection.feature_maps and network.anatomy.first_filters():
             write_feature_maps(self._writer, event.step, network.outputs(*self._selection.feature_maps))
 
     def state_dict(self) -> dict[str, Any]:

@@ -13,14 +13,14 @@ from safetensors.numpy import load, save
 
 from mxbase.errors import InputError
 from mxbase.files import read_text, write_whole
-from mxcompat.engine import mx
-from symbols.graph.files import engine_message
-from trainer.backends.devices import split_batch
-from trainer.monitor.events import Samples
+from symbols.graph import Graph
+from trainer.backends.devices import Device, split_batch
+from trainer.backends.interface import Backend, Weights
 from trainer.monitor.findings import Finding, read_findings, write_findings
 
 FORMAT_VERSION = 1
 _MAX_JSON_BYTES = 1 << 26
+_REPORTED = ("epoch", "step", "random_seed", "devices", "ids")
 _SMALLER_STEPS = "a lower optimizer.learning_rate, schedule.warmup_epochs or optimizer.clip_gradient"
 _ADVICE = {
     "input": "Fix those samples, or the normalization that produced them.",
@@ -31,10 +31,10 @@ _ADVICE = {
 
 
 @dataclass(frozen=True)
-class Step:
+class KeptStep:
     """All that one training step depends on."""
 
-    symbol: Any
+    graph: Graph
     weights: Mapping[str, np.ndarray]  # parameters and statistics, from before the step
     inputs: Mapping[str, np.ndarray]  # data and labels
     ids: Sequence[Any]
@@ -57,49 +57,33 @@ class Culprit:
         return f"the first non-finite tensor is the {role} {self.name} ({self.evidence}). {_ADVICE[self.kind]}"
 
 
-def save_postmortem(
-    folder: Path,
-    *,
-    symbol: Any,
-    arg_params: Mapping[str, np.ndarray],
-    aux_params: Mapping[str, np.ndarray],
-    batch: Samples,
-    epoch: int,
-    step: int,
-    random_seed: int | None,
-    devices: int,
-    context: Any = None,
-) -> str:
-    """Write `folder/diverged`, add a line to `health.jsonl`, and return the message for the user.
-
-    The step is rerun on `context`, by default the CPU.
-    """
+def save_postmortem(folder: Path, step: KeptStep, backend: Backend, device: Device) -> str:
+    """Write `folder/diverged`, rerun the step, add a line to `health.jsonl`, and return the message for the user."""
     names = itertools.chain(["diverged"], (f"diverged-{number}" for number in itertools.count(2)))
     target = next(folder / name for name in names if not (folder / name).exists())
     target.mkdir(parents=True)
-    weights, inputs = {**arg_params, **aux_params}, {**batch.data, **batch.labels}
-    report = {"epoch": epoch, "step": step, "random_seed": random_seed, "devices": devices, "ids": batch.ids.tolist()}
-    write_whole(target / "network.json", symbol.tojson())
-    for name, tensors in (("weights", weights), ("batch", inputs)):
+    report = {key: getattr(step, key) for key in _REPORTED}
+    write_whole(target / "network.json", step.graph.to_json())
+    for name, tensors in (("weights", step.weights), ("batch", step.inputs)):
         write_whole(target / f"{name}.safetensors", save({key: np.ascontiguousarray(tensors[key]) for key in tensors}))
     _write_report(target, report)  # before the rerun, which may run out of memory
 
     culprit = None
     try:
-        culprit = find_culprit(Step(symbol, weights, inputs, **report), context)
+        culprit = find_culprit(step, backend, device)
         cause = str(culprit or f"the loss or gradients overflowed, but a rerun stays finite. Try {_SMALLER_STEPS}.")
-    except mx.MXNetError as error:
-        cause = f"the step could not be rerun to find the cause ({engine_message(error)})."
+    except InputError as error:
+        cause = f"the step could not be rerun to find the cause ({error})."
     _write_report(target, {**report, "first_non_finite": culprit and {"kind": culprit.kind, "name": culprit.name}})
-    finding = Finding("divergence", step, culprit.name if culprit else None, cause)
+    finding = Finding("divergence", step.step, culprit.name if culprit else None, cause)
     write_findings(folder / "health.jsonl", [*read_findings(folder / "health.jsonl"), finding])
     return (
-        f"Training diverged at step {step} (epoch {epoch}): {cause}\n"
+        f"Training diverged at step {step.step} (epoch {step.epoch}): {cause}\n"
         f"The batch, its sample ids and the weights before that step are kept. To rerun it: mxtrain replay {target}"
     )
 
 
-def load_step(path: Path) -> Step:
+def load_step(path: Path) -> KeptStep:
     """The step in a post-mortem folder, or in the newest one of a run folder."""
     kept = sorted(path.glob("diverged*/report.json"), key=lambda report: (len(report.parent.name), report))
     folder = kept[-1].parent if kept else path
@@ -109,60 +93,49 @@ def load_step(path: Path) -> Step:
         report = json.loads(read_text(folder / "report.json", _MAX_JSON_BYTES))
         if report["format_version"] > FORMAT_VERSION:
             raise InputError(f"{folder} was written by a newer mxtrain; upgrade to replay it")
-        return Step(
-            mx.sym.load_json(read_text(folder / "network.json", _MAX_JSON_BYTES)),
+        return KeptStep(
+            Graph.load(folder / "network.json"),
             load((folder / "weights.safetensors").read_bytes()),
             load((folder / "batch.safetensors").read_bytes()),
-            **{key: report[key] for key in ("ids", "epoch", "step", "random_seed", "devices")},
+            **{key: report[key] for key in _REPORTED},
         )
-    except (ValueError, KeyError, TypeError, SafetensorError, mx.MXNetError) as error:
-        raise InputError(f"{folder} is damaged ({engine_message(error)}); copy it again") from None
+    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        raise InputError(f"{folder} is damaged ({error}); copy it again") from None
 
 
-def find_culprit(step: Step, context: Any = None) -> Culprit | None:
+def find_culprit(step: KeptStep, backend: Backend, device: Device) -> Culprit | None:
     """Rerun the step, and look at its tensors in the order in which they are computed."""
     for name, array in step.inputs.items():
         if evidence := _non_finite(array):
             rows = np.flatnonzero(~np.isfinite(array.reshape(len(array), -1)).all(axis=1))
             ids = ", ".join(str(step.ids[row]) for row in rows[:10] if row < len(step.ids))
             return Culprit("input", name, f"{evidence}; sample ids: {ids or 'those that fill up the last batch'}")
-    for name in step.symbol.list_inputs():
+    for name in step.graph.variables:
         if name in step.weights and (evidence := _non_finite(step.weights[name])):
             return Culprit("weight", name, evidence)
 
-    internals = step.symbol.get_internals()
-    executors = _rerun(internals, step, context or mx.cpu(), backward=False)
-    for index, name in enumerate(internals.list_outputs()):
-        if evidence := _non_finite(np.concatenate([each.outputs[index].asnumpy().ravel() for each in executors])):
+    executor = backend.executor(step.graph.internals, step.weights, device, "the step")
+    outputs = [executor.forward(inputs, True, step.random_seed, share) for share, inputs in enumerate(_shares(step))]
+    for name in step.graph.internals.outputs:
+        if evidence := _non_finite(np.concatenate([each[name].ravel() for each in outputs])):
             return Culprit("output", name, evidence)
 
-    del executors
-    executors = _rerun(step.symbol, step, context or mx.cpu(), backward=True)
-    for name in reversed([name for name in step.symbol.list_arguments() if name in step.weights]):
+    del outputs
+    executor = backend.executor(step.graph, step.weights, device, "the step")
+    gradients = [executor.gradients(inputs, step.random_seed, share) for share, inputs in enumerate(_shares(step))]
+    for name in reversed([name for name in step.graph.arguments if name in gradients[0]]):
         with np.errstate(all="ignore"):
-            total = np.sum([each.grad_dict[name].asnumpy() for each in executors], axis=0)
+            total = np.sum([each[name] for each in gradients], axis=0)
         if evidence := _non_finite(total):
             return Culprit("gradient", name, evidence)
     return None
 
 
-def _rerun(symbol: Any, step: Step, context: Any, backward: bool) -> list[Any]:
-    """An executor for each device's rows, as BatchNorm and dropout depend on how the batch was split."""
+def _shares(step: KeptStep) -> list[Weights]:
+    """Each device's rows, as BatchNorm and dropout depend on how the batch was split."""
     rows = len(next(iter(step.inputs.values())))
-    executors = []
-    for part in np.split(np.arange(rows), np.cumsum(split_batch(rows, step.devices))[:-1]):
-        values = {**step.weights, **{name: array[part] for name, array in step.inputs.items()}}
-        arrays = {name: mx.nd.array(value, context, value.dtype) for name, value in values.items()}
-        gradients = {name: mx.nd.zeros_like(arrays[name]) for name in step.weights} if backward else None
-        executors.append(symbol.bind(context, arrays, gradients, "write" if backward else "null", arrays))
-    if step.random_seed is not None:
-        mx.nd.waitall()
-        mx.random.seed(step.random_seed)
-    for executor in executors:
-        executor.forward(is_train=True)
-    for executor in executors if backward else []:
-        executor.backward()
-    return executors
+    parts = np.split(np.arange(rows), np.cumsum(split_batch(rows, step.devices))[:-1])
+    return [{name: array[part] for name, array in step.inputs.items()} for part in parts]
 
 
 def _non_finite(array: np.ndarray) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 from tensorboardX import summary
 from tensorboardX.proto.summary_pb2 import Summary
 
-from symbols.graph.heads import OutputHead, find_heads
+from symbols.graph import Head
 from trainer.monitor import drawing
 from trainer.monitor.events import Event, Hook, Samples
 from trainer.monitor.options import MonitorOptions
@@ -36,7 +36,7 @@ def class_name(names: Sequence[str], index: int) -> str:
 class _Tally:
     """One softmax head over one pass of validation."""
 
-    def __init__(self, head: OutputHead, ignore_label: float | None) -> None:
+    def __init__(self, head: Head, ignore_label: float | None) -> None:
         self.head, self.ignore_label = head, ignore_label
         self.confusion: Any = 0
         self.curves: Any = 0  # by class, whether the sample is of that class, and score
@@ -95,12 +95,11 @@ class _Tally:
 class Predictions(Hook):
     def __init__(self, options: MonitorOptions, writer: Writer) -> None:
         self._options, self._writer = options, writer
-        self._heads: list[OutputHead] = []
+        self._heads: list[Head] = []
         self._tallies: list[_Tally] = []
 
     def on_start(self, event: Event) -> None:
-        heads = find_heads(event.network.symbol)
-        self._heads = [head for head in heads if head.operator == "SoftmaxOutput" and head.label]
+        self._heads = [head for head in event.run.heads if head.operator == "SoftmaxOutput" and head.label]
 
     def on_validation_batch(self, event: Event) -> None:
         assert event.batch is not None

@@ -40,7 +40,7 @@ def unnormalized_input(event: Event) -> Verdict:
     for name, values in event.batch.data.items() if event.batch else ():
         mean, std = float(values.mean(dtype="float64")), float(values.std(dtype="float64"))
         unusual = std > 0 and (not INPUT_STD[0] < std < INPUT_STD[1] or abs(mean) > 5 * max(std, 1))
-        if unusual and event.network.graph.reads_unscaled(name):
+        if unusual and event.network.anatomy.reads_unscaled(name):
             return name, (
                 f"the input {name} has mean {mean:.3g} and standard deviation {std:.3g}, where about 0 and 1 train "
                 "best. Set data.train.mean and std (or mean_r, std_r and so on), and the same under data.val; "

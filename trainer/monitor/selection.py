@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from mxbase.errors import InputError, match_globs
-from trainer.monitor.anatomy import Graph
+from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.options import MonitorOptions
 
 T = TypeVar("T")
@@ -21,28 +21,30 @@ class Selection:
     embedding: str | None = None
 
 
-def select(options: MonitorOptions, graph: Graph, prefix: str = "monitor.") -> Selection:
+def select(options: MonitorOptions, anatomy: Anatomy, prefix: str = "monitor.") -> Selection:
     """Resolve the globs. One that matches nothing is an error, which calls it `prefix` + its option."""
 
     def chosen(option: str, names: Sequence[str], default: Sequence[str]) -> Sequence[str]:
         globs = getattr(options, option)
         return default if globs is None else match_globs(globs, names, prefix + option)
 
-    if len(graph.weights) <= _WEIGHTS:
-        weights, gradients = graph.weights, graph.parameters
+    if len(anatomy.weights) <= _WEIGHTS:
+        weights, gradients = anatomy.weights, anatomy.parameters
     else:
-        gradients = spread(graph.kernels or graph.parameters, _WEIGHTS)
-        norms = [name for layer in spread(graph.batch_norms, _BATCH_NORMS) for name in layer if name in graph.weights]
+        gradients = spread(anatomy.kernels or anatomy.parameters, _WEIGHTS)
+        norms = [
+            name for layer in spread(anatomy.batch_norms, _BATCH_NORMS) for name in layer if name in anatomy.weights
+        ]
         weights = gradients + norms
-    activations = [activation.output for activation in graph.activations]
-    embedding = match_globs([options.embedding], graph.outputs, f"{prefix}embedding") if options.embedding else []
+    activations = [activation.output for activation in anatomy.activations]
+    embedding = match_globs([options.embedding], anatomy.outputs, f"{prefix}embedding") if options.embedding else []
     if len(embedding) > 1:
         raise InputError(f"{prefix}embedding: {options.embedding!r} matches {', '.join(embedding[:5])}; name just one")
     return Selection(
-        chosen("weights", graph.weights, weights),
-        chosen("gradients", graph.parameters, gradients),
-        chosen("outputs", graph.outputs, spread(activations, _OUTPUTS)),
-        chosen("feature_maps", graph.outputs, spread(activations, _FEATURE_MAPS)) if options.images else (),
+        chosen("weights", anatomy.weights, weights),
+        chosen("gradients", anatomy.parameters, gradients),
+        chosen("outputs", anatomy.outputs, spread(activations, _OUTPUTS)),
+        chosen("feature_maps", anatomy.outputs, spread(activations, _FEATURE_MAPS)) if options.images else (),
         embedding[0] if embedding else None,
     )
 

@@ -66,7 +66,7 @@ class Snapshot:
 
         BatchNorm's running statistics lag, and a probe batch from a sorted file may hold a single class.
         """
-        kinds = {activation.output: activation.kind for activation in self._network.graph.activations}
+        kinds = {activation.output: activation.kind for activation in self._network.anatomy.activations}
         inputs = self.inputs
         if self._batch is not None:
             inputs = {

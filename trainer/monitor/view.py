@@ -1,18 +1,16 @@
-"""Lazy, read-only access to the tensors of a Module that is training."""
+"""Lazy, read-only access to the tensors of a network that is training."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from mxbase.errors import match_globs
-from mxcompat import private
-from trainer.monitor.anatomy import Graph
+from mxbase.errors import InputError, match_globs
+from symbols.graph import Shape
+from trainer.backends.interface import Watched
+from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.events import Samples
-
-if TYPE_CHECKING:
-    from trainer.monitor.probe import Probe
+from trainer.monitor.probe import Probe
 
 _PROBE_SAMPLES = 64
 _PROBE_VALUES = 1 << 19
@@ -42,84 +40,62 @@ class LazyTensors(Mapping[str, np.ndarray]):
 class NetworkView:
     """The network as it is now. Every array is a copy, so nothing done to it can reach the training."""
 
-    def __init__(self, module: Any) -> None:
-        self._module = module
-        self.gradient_factor: float = 1  # the number of workers, each of which holds only its share of a gradient
-        self.updated = False  # whether `update()` has run since the last backward pass
+    def __init__(self, network: Watched) -> None:
+        self._network, self.graph = network, network.graph
         self.probe_batch: Samples | None = None
 
-    @property
-    def symbol(self) -> Any:
-        return self._module.symbol
-
     @cached_property
-    def graph(self) -> Graph:
-        return Graph(self.symbol, [*self._module.data_names, *self._module.label_names])
+    def anatomy(self) -> Anatomy:
+        return Anatomy(self.graph, self._network.input_types)
 
     @property
     def weights(self) -> Mapping[str, np.ndarray]:
         """Parameters and BatchNorm statistics by name; the statistics are averaged over the devices."""
-        return LazyTensors(self.graph.weights, self._weight)
+        return LazyTensors(self.anatomy.weights, self._network.weight)
 
     @property
     def gradients(self) -> Mapping[str, np.ndarray]:
         """The mean gradient of the latest batch, over all devices, before clipping and weight decay."""
-        arrays = private.executors(self._module)[0].grad_dict
-        return LazyTensors([name for name in self.graph.parameters if arrays.get(name) is not None], self._gradient)
+        trained = self._network.rate_factors
+        return LazyTensors([name for name in self.anatomy.parameters if name in trained], self._network.gradient)
 
     def outputs(self, *globs: str, batch: Samples | None = None) -> dict[str, np.ndarray]:
         """The internal outputs that match, at inference, on `batch` or else on the probe batch."""
         samples = batch or self.probe_batch
         assert samples is not None, "there is no probe batch before the run has started"
-        names = match_globs(globs, self.graph.outputs, "outputs")
+        names = match_globs(globs, self.anatomy.outputs, "outputs")
         return self.probe.outputs(names, self.weights, self.inputs(samples))
 
     @cached_property
-    def probe(self) -> "Probe":
-        from trainer.monitor.probe import Probe  # hooks import this file, and may do so without MXNet
-
-        return Probe(self.symbol, private.contexts(self._module)[0])
+    def probe(self) -> Probe:
+        return Probe(self._network)
 
     def inputs(self, batch: Samples) -> dict[str, np.ndarray]:
         """A batch's data and labels, in the types that the network is bound with."""
-        bound = private.executors(self._module)[0].arg_dict
-        arrays = {**batch.data, **batch.labels}
-        return {name: np.asarray(arrays[name], bound[name].dtype) for name in arrays if name in bound}
+        arrays, types = {**batch.data, **batch.labels}, self._network.input_types
+        return {name: np.asarray(arrays[name], types[name]) for name in arrays if name in types}
+
+    def shapes(self, batch: Samples, rows: int | None = None) -> dict[str, Shape]:
+        """Of every internal output for the batch's first rows; none if the graph is written for another number."""
+        known = {name: array[:rows].shape for name, array in self.inputs(batch).items()}
+        try:
+            return self._network.backend.shapes(self.graph.internals, known, "the network")
+        except InputError:
+            return {}
 
     def choose_probe_batch(self, batch: Samples, samples: int | None) -> None:
         """Keep the first rows of `batch` as the probe batch."""
         rows = min(samples or probe_rows(batch.data), len(batch.ids))
-        bound = private.executors(self._module)[0].arg_dict
-        shapes = {name: (rows, *array.shape[1:]) for name, array in self.inputs(batch).items()}
-        try:
-            self.symbol.infer_shape(**{**{name: bound[name].shape for name in self.graph.parameters}, **shapes})
-        except RuntimeError:  # the symbol has a device's batch size written into it
-            rows = private.batch_slices(self._module)[0].stop
+        shapes, bound = self.shapes(batch, rows), self.shapes(batch, self._network.device_rows)
+        if any(shapes.get(name) != bound.get(name) for name in self.anatomy.parameters):
+            rows = self._network.device_rows  # the graph has a device's batch size written into it
         data = {name: np.array(array[:rows]) for name, array in batch.data.items()}
         labels = {name: np.array(array[:rows]) for name, array in batch.labels.items()}
         self.probe_batch = Samples(data, labels, batch.ids[:rows])
 
     def held_still(self) -> set[str]:
         """The parameters whose learning rate is multiplied by zero."""
-        return {name for name, factor in private.optimizer_of(self._module).lr_mult.items() if factor == 0}
-
-    def _weight(self, name: str) -> np.ndarray:
-        executors = private.executors(self._module)
-        if name in executors[0].arg_dict:
-            return executors[0].arg_dict[name].asnumpy()
-        copies = [executor.aux_dict[name].asnumpy() for executor in executors]
-        return np.mean(copies, axis=0, dtype=copies[0].dtype)
-
-    def _gradient(self, name: str) -> np.ndarray:
-        executors, factor = private.executors(self._module), self.gradient_factor
-        if self.updated and private.gradients_are_summed_after_update(self._module):
-            executors, factor = executors[:1], 1
-        total = executors[0].grad_dict[name].asnumpy()
-        total = total.astype(np.promote_types(total.dtype, np.float32), copy=False)
-        for executor in executors[1:]:
-            total += executor.grad_dict[name].asnumpy()
-        total *= factor * private.optimizer_of(self._module).rescale_grad
-        return total
+        return {name for name, factor in self._network.rate_factors.items() if factor == 0}
 
 
 def probe_rows(data: Mapping[str, np.ndarray]) -> int:

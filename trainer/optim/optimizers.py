@@ -45,7 +45,9 @@ OPTIMIZERS = {
     "ftml": _options(beta1=0.6, beta2=0.999, epsilon=1e-8),
     "signum": _options(momentum=0.9, wd_lh=0.0),
     "lars": _options(momentum=0.0, lazy_update=True, eta=0.001, eps=0, momentum_correction=True),
-    "lamb": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-6, lower_bound=None, upper_bound=None, bias_correction=True),
+    "lamb": _options(
+        0.001, beta1=0.9, beta2=0.999, epsilon=1e-6, lower_bound=None, upper_bound=None, bias_correction=True
+    ),
     "dcasgd": _options(lamda=0.04),  # MXNet's raises whenever it has momentum
 }
 

@@ -12,26 +12,27 @@ from mxbase.usercode import blaming
 from trainer.checkpoints.run_folder import RunFolder
 from trainer.config.loader import as_yaml
 from trainer.monitor.events import Event, RunInfo, Samples
-from trainer.monitor.view import NetworkView
+from trainer.monitor.findings import FatalFinding
+from trainer.monitor.view import LazyTensors, NetworkView
+from trainer.training.agreement import Agreement
+from trainer.training.clock import EpochClock
 from trainer.training.live_run import LiveRun
 
 
 class Announcer:
     """Builds the events of one run, and counts the time that hooks take."""
 
-    def __init__(self, run: LiveRun, folder: RunFolder) -> None:
+    def __init__(self, run: LiveRun, folder: RunFolder, agreement: Agreement, clock: EpochClock) -> None:
         plan, config, info = run.plan, run.plan.config, run.plan.data.info
-        self.seconds = 0.0
-        self._run = run
+        self._run, self._agreement, self._clock = run, agreement, clock
         self._references = dict(zip(plan.user_hooks, (section.type for section in config.hooks), strict=False))
-        self._view = NetworkView(run.module)
-        self._view.gradient_factor = plan.team.workers if plan.team.in_lockstep else 1
+        self._view = NetworkView(run.learner)
         optimizer = config.optimizer.as_written()
         self._info = RunInfo(
             folder=folder.path,
             epochs=config.epochs,
             steps_per_epoch=plan.schedule.updates_per_epoch,
-            heads=plan.network.heads,
+            heads=plan.network.graph.heads,
             config_text=as_yaml(config),
             hyperparameters={
                 "model": config.model.type if config.model else "finetune",
@@ -47,24 +48,28 @@ class Announcer:
             frozen=plan.network.frozen,
         )
 
-    def tell(self, moment: str, epoch: int, rate: float, batch: Samples | None = None, **results: Any) -> None:
+    def tell(self, moment: str, batch: Samples | None = None, **results: Any) -> None:
         """Call the method `moment` of every hook."""
-        began = time.perf_counter()
+        began, progress = time.perf_counter(), self._run.progress
         fields: dict[str, Any] = {name: MappingProxyType(values) for name, values in results.items()}
-        event = Event(self._info, self._view, epoch, self._run.progress.step, rate, batch, **fields)
-        for name, hook in self._run.hooks.items():
-            if name in self._references:
-                with blaming(self._references[name]):
+        epoch = progress.epoch if moment == "on_end" else progress.epoch + 1
+        event = Event(self._info, self._view, epoch, progress.step, self._run.rate, batch, **fields)
+        try:
+            for name, hook in self._run.hooks.items():
+                if name in self._references:
+                    with blaming(self._references[name]):
+                        getattr(hook, moment)(event)
+                else:
                     getattr(hook, moment)(event)
-            else:
-                getattr(hook, moment)(event)
-        self.seconds += time.perf_counter() - began
+        except FatalFinding as finding:
+            self._agreement.fatal = self._agreement.fatal or finding
+        self._clock.hook_seconds += time.perf_counter() - began
 
 
 def read_only(batch: Batch, outputs: Mapping[str, np.ndarray]) -> Samples:
     """A batch as hooks see it."""
-    groups = [{name: _locked(array) for name, array in group.items()} for group in (batch.data, batch.labels, outputs)]
-    return Samples(groups[0], groups[1], _locked(batch.ids), groups[2])
+    data, labels = ({name: _locked(array) for name, array in group.items()} for group in (batch.data, batch.labels))
+    return Samples(data, labels, _locked(batch.ids), LazyTensors(list(outputs), lambda name: _locked(outputs[name])))
 
 
 def _locked(array: np.ndarray) -> np.ndarray:

@@ -1,20 +1,16 @@
 """Starting from a checkpoint: which of its weights are loaded, and which stay still or learn more slowly."""
 
-from trainer.config.finetune import FinetuneOptions
-from mxbase.text_table import listing
 import logging
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal
 
 import numpy as np
-from pydantic import AfterValidator, Field
 
-from mxbase.components import absolute
 from mxbase.errors import InputError, match_globs
-from mxbase.options import Names, Options
+from mxbase.text_table import listing
 from trainer.checkpoints.locate import Checkpoint
 from trainer.checkpoints.params import read_params_tensors
 from trainer.checkpoints.state import verify_params
+from trainer.config.finetune import FinetuneOptions
 
 log = logging.getLogger("mxtrain")
 
@@ -63,5 +59,3 @@ def rate_scales(options: FinetuneOptions, parameters: Sequence[str]) -> dict[str
     """The factor on the learning rate of each parameter that `lr_scale` names."""
     scales = options.lr_scale.items()
     return {name: scale for glob, scale in scales for name in match_globs([glob], parameters, "finetune.lr_scale")}
-
-

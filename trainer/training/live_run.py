@@ -1,14 +1,16 @@
 """The live state of a run, and its way into a checkpoint and back."""
 
-from mxbase.text_table import listing
+import contextlib
 import json
 import logging
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from trainer.backends.mxnet.module import mean_of
+from mxbase.text_table import listing
+from trainer.backends.interface import Learner
 from trainer.checkpoints.state import Progress, Saved, Weights
 from trainer.monitor.events import Hook
 from trainer.optim.averaging import blend
@@ -20,9 +22,9 @@ log = logging.getLogger("mxtrain")
 class LiveRun:
     """Everything that changes as a run trains. With several workers, all of them call each method."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.plan, self.team = plan, plan.team
-        self.module, self.updates = plan.bind()
+    def __init__(self, plan: Plan, learner: Learner) -> None:
+        self.plan, self.team, self.learner = plan, plan.team, learner
+        self.rate = 0.0  # of the latest update, or else of the next
         self.progress = Progress()
         self.scorer = plan.new_scorer()
         self.average: Weights = {}
@@ -44,8 +46,25 @@ class LiveRun:
 
     def weights(self) -> Weights:
         """The weights and statistics being trained."""
-        parameters, statistics = self.module.get_params()
-        return {**parameters, **statistics}
+        return self.learner.parameters() | _mean_of(self.learner.statistics())
+
+    def updates_scheduled(self, batches_done: int) -> int:
+        """How far the schedule has come after so many batches of this epoch."""
+        return self.progress.epoch * self.plan.schedule.updates_per_epoch + batches_done // self.plan.config.accumulate
+
+    def close_epoch(self, row: dict[str, Any]) -> None:
+        """Add its line to the history, and stand at the start of the next."""
+        self.progress.history.append(row)
+        self.progress.epoch, self.progress.batch, self.progress.seconds = row["epoch"], 0, 0.0
+        self.scorer = self.plan.new_scorer()
+
+    @contextlib.contextmanager
+    def averaged_weights(self) -> Iterator[None]:
+        """The running average, if there is one, stands in for the weights."""
+        live = self.weights() if self.average else {}
+        self.learner.load(self.average)
+        yield
+        self.learner.load(live)
 
     def sample_average(self) -> None:
         """Add the present weights to the running average."""
@@ -54,22 +73,22 @@ class LiveRun:
 
     def agree_on_statistics(self) -> None:
         """Give every device of every worker the mean of their BatchNorm statistics."""
-        self.updates.catch_up()
-        self.module.set_params(self._mean_over_workers(mean_of(self.module.device_statistics())))
+        self.learner.catch_up()
+        self.learner.load(self._mean_over_workers(_mean_of(self.learner.statistics())))
         if self.average:
             self.average |= self._mean_over_workers({name: self.average[name] for name in self.plan.network.statistics})
 
     def capture(self) -> Saved:
         """The run as it stands."""
         network, live = self.plan.network, self.weights()
-        optimizer_arrays, optimizer_numbers = self.updates.state()
+        optimizer_arrays, optimizer_numbers = self.learner.state()
         groups = {"optimizer": optimizer_arrays}
         sums = self.scorer.sums
         # Under dist_async a worker saves when it likes, so it cannot ask the others for anything.
-        if self.progress.batch and self.team.kind != "dist_async":
+        if self.progress.batch and not self.team.asynchronous:
             # Compression makes this slow, and a resume inexact anyway.
             if not self.team.compression:
-                groups["replicas"] = self._gather_statistics(self.module.device_statistics())
+                groups["replicas"] = self._gather_statistics(self.learner.statistics())
                 if self.average and self.team.workers > 1:
                     groups["averages"] = self._gather_statistics([self.average])
             sums = self.team.sum_each(self.scorer.sums)
@@ -92,7 +111,7 @@ class LiveRun:
         """Go on from a checkpoint that is known to fit the network."""
         self.progress = progress
         shown = {**saved.arg_params, **saved.aux_params}
-        self.module.set_params(saved.groups.get("live", shown))
+        self.learner.load(saved.groups.get("live", shown))
         if "live" in saved.groups and self.plan.config.weight_averaging:
             self.average = shown
         if progress.batch:
@@ -105,10 +124,10 @@ class LiveRun:
         for name, hook in self.hooks.items():
             if name in progress.hooks:
                 hook.load_state_dict(progress.hooks[name])
-        if self.team.kind == "dist_async":
+        if self.team.asynchronous:
             log.warning("dist_async keeps the optimizer's state on the servers, so only weights and schedule resume")
         elif progress.optimizer.get("type") == self.plan.config.optimizer.type:
-            if unfitted := self.updates.restore(saved.groups.get("optimizer", {}), progress.optimizer):
+            if unfitted := self.learner.load_state(saved.groups.get("optimizer", {}), progress.optimizer):
                 log.warning(f"the optimizer starts afresh for {listing(unfitted)}: the checkpoint has no such state")
         elif progress.optimizer:
             log.warning(f"the checkpoint has the state of {progress.optimizer['type']}, so the optimizer starts afresh")
@@ -127,7 +146,15 @@ class LiveRun:
         if all(table.shape[:2] == layout for table in replicas.values()):  # otherwise their mean serves
             for device in range(layout[1]):
                 own = {name: table[self.team.rank, device] for name, table in replicas.items()}
-                self.module.set_params(own, device=device)
+                self.learner.load(own, device=device)
+
+
+def _mean_of(replicas: Sequence[Weights]) -> Weights:
+    """In float64, so that the mean of equal replicas is exactly any one of them."""
+    return {
+        name: np.mean([replica[name] for replica in replicas], axis=0, dtype=np.float64).astype(first.dtype)
+        for name, first in replicas[0].items()
+    }
 
 
 def _hook_states(hooks: dict[str, Hook]) -> dict[str, Any]:

@@ -1,9 +1,8 @@
-"""From the config and the data's shapes to a symbol that is known to fit the data."""
+"""From the config and the data's shapes to a graph that is known to fit the data."""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -12,67 +11,54 @@ from iterators.source import DataInfo, Shape
 from mxbase.components import Component
 from mxbase.errors import InputError
 from mxbase.usercode import is_reference
-from symbols.graph import rewrites as graph
-from symbols.graph.files import infer_shapes, label_names, load_symbol
-from symbols.graph.heads import CLASSIFIERS, OutputHead, find_heads
+from symbols.graph import Graph, Trait
+from symbols.graph.layers import Layer, describe_layers
+from symbols.graph.rewrites import with_label_smoothing
 from symbols.model import Task
 from symbols.registry import MODELS
-from symbols.user import build_from_factory
+from symbols.retarget import with_loss_head, with_new_head
+from trainer.backends.interface import Backend
 from trainer.checkpoints.locate import locate
 from trainer.config.loader import LoadedConfig
-from trainer.config.schema import Config
 from trainer.training import finetune
 
 log = logging.getLogger("mxtrain")
-# How MXNet's operators and initializers end the names of what is learnt.
-_PARAMETER_ENDINGS = ("weight", "bias", "gamma", "beta", "parameters")
 
 
 @dataclass(frozen=True)
 class Network:
-    """A symbol, and what the trainer knows about it. Shapes of inputs and labels leave out the batch axis."""
+    """A graph, and what the trainer knows about it. Shapes of inputs and labels leave out the batch axis."""
 
-    symbol: Any  # as checkpoints keep it: float32, with no loss scale
+    graph: Graph  # as checkpoints keep it: float32, with no loss scale
     inputs: Mapping[str, Shape]
     labels: Mapping[str, Shape]
     parameters: Mapping[str, Shape]
     statistics: Mapping[str, Shape]  # MXNet's auxiliary states
-    heads: tuple[OutputHead, ...]
+    layers: list[Layer]
     output_shapes: Mapping[str, Shape]
     pretrained: Mapping[str, np.ndarray] = field(default_factory=dict)
     frozen: tuple[str, ...] = ()
     rate_scales: Mapping[str, float] = field(default_factory=dict)
 
-    def training_symbol(self, config: Config) -> Any:
-        """The symbol to bind: the same network, in the config's precision."""
-        symbol = self.symbol
-        if self.frozen:
-            symbol = _with_frozen_statistics(symbol, self.frozen)
-        if config.dtype == "float16":
-            symbol = graph.to_float16(symbol, self.inputs, self.labels)
-        return (
-            graph.with_loss_scale(symbol, config.effective_loss_scale) if config.effective_loss_scale != 1 else symbol
-        )
 
-
-def build_network(loaded: LoadedConfig, info: DataInfo) -> Network:
+def build_network(loaded: LoadedConfig, info: DataInfo, backend: Backend) -> Network:
     """The config's model for this data."""
     config, tuning = loaded.config, loaded.config.finetune
     task = Task(info.inputs, info.labels, info.num_classes, info.ignore_label)
     if config.model:
         with loaded.blaming("model"):
-            symbol = _build(config.model, task)
+            graph = backend.accept(_build(config.model, task), config.model.type)
     if tuning:
         with loaded.blaming("finetune"):
             checkpoint = locate(tuning.checkpoint, tuning.epoch)
             if not config.model:
-                symbol = load_symbol(checkpoint.require_symbol())
-            old_names = set(symbol.list_inputs())
+                graph = backend.accept(Graph.load(checkpoint.require_symbol()), str(checkpoint.symbol))
+            old_names = set(graph.variables)
             if tuning.cut:
-                symbol = graph.with_new_head(symbol, tuning.cut, task)
+                graph = with_new_head(graph, tuning.cut, task, backend.shapes)
     with loaded.blaming("model" if config.model else "finetune"):
-        symbol = graph.with_label_smoothing(graph.with_loss_head(symbol, task), config.label_smoothing)
-        network = _fitted(symbol, info, config.data.batch_size)
+        graph = with_label_smoothing(with_loss_head(graph, task, backend.shapes), config.label_smoothing)
+        network = _fitted(graph, info, config.data.batch_size, backend)
     if not tuning:
         return network
     with loaded.blaming("finetune"):
@@ -86,7 +72,7 @@ def build_network(loaded: LoadedConfig, info: DataInfo) -> Network:
         )
 
 
-def check_against_data(network: Network, data: Data, batch_size: int, replicas: int) -> None:
+def check_against_data(network: Network, data: Data, batch_size: int, replicas: int, backend: Backend) -> None:
     """Refuse, or warn of, what MXNet would train on without a word."""
     if data.val:
         given = {**data.val.info.inputs, **data.val.info.labels}
@@ -96,15 +82,15 @@ def check_against_data(network: Network, data: Data, batch_size: int, replicas: 
         if clash := [f"{ours!r} and {theirs!r}" for ours, theirs in zip(*known, strict=False) if ours != theirs]:
             raise InputError(f"data.train and data.val give one label to {clash[0]}; number their classes alike")
         shapes = {name: (batch_size, *given[name]) for name in (*network.inputs, *network.labels)}
-        infer_shapes(network.symbol, {**shapes, **network.parameters}, "data.val: the model built for data.train")
-    for head in network.heads:
+        backend.shapes(network.graph, {**shapes, **network.parameters}, "data.val: the model built for data.train")
+    for head in network.graph.heads:
         shape, ignored = network.output_shapes[head.output], data.info.ignore_label
         if head.operator == "SoftmaxOutput" and len(shape) > 2 and not head.per_position:
             raise InputError(
                 f"{head.name} gets scores of shape {shape}, for which MXNet's softmax and its gradient disagree on the "
                 "axis; give it multi_output=True for classes on axis 1, or preserve_shape=True for the last axis"
             )
-        if head.operator in CLASSIFIERS and head.label:
+        if head.has(Trait.CLASSIFIER) and head.label:
             if ignored is not None and head.ignore_label != ignored and len(network.labels[head.label]) > 1:
                 raise InputError(
                     f"the data ignores the label {ignored}, but {head.name} would train on it; "
@@ -117,7 +103,7 @@ def check_against_data(network: Network, data: Data, batch_size: int, replicas: 
         if head.is_loss and head.normalization != "null":
             log.warning(
                 f"{head.name} has normalization={head.normalization}, so its gradient is divided by the batch twice"
-                f"{', and depends on the number of devices' * (replicas > 1)}; normalization='null' avoids that"
+                f"{', and depends on the number of devices' if replicas > 1 else ''}; normalization='null' avoids that"
             )
         if head.is_loss and shape[0] % batch_size:
             log.warning(f"{head.name} is one number for a batch, so the rows that fill the last batch count in it")
@@ -125,25 +111,26 @@ def check_against_data(network: Network, data: Data, batch_size: int, replicas: 
             log.warning(f"{head.name} reorders or computes its label, so its loss cannot be reported")
 
 
-def _build(model: Component, task: Task) -> Any:
+def _build(model: Component, task: Task) -> Graph:
     if is_reference(model.type):
+        from symbols.user import build_from_factory  # users' factories import MXNet
+
         return build_from_factory(model.type, model.options, task)
     if model.type in MODELS:
-        return MODELS[model.type].build(model.options, task)
-    return load_symbol(model.type)
+        return MODELS[model.type].build(model.options, task).graph
+    return Graph.load(model.type)
 
 
-def _fitted(symbol: Any, info: DataInfo, batch_size: int) -> Network:
-    arguments, given = symbol.list_arguments(), {**info.inputs, **info.labels}
+def _fitted(graph: Graph, info: DataInfo, batch_size: int, backend: Backend) -> Network:
+    arguments, given = graph.arguments, {**info.inputs, **info.labels}
     if twice := sorted({name for name in arguments if arguments.count(name) > 1}):
         raise InputError(f"two variables are named {twice[0]}; give each layer a name of its own")
-    shapes = infer_shapes(symbol, {name: (batch_size, *shape) for name, shape in given.items()}, "the model")
-    attributes, labels = symbol.attr_dict(), label_names(symbol)
+    shapes = backend.shapes(graph, {name: (batch_size, *shape) for name, shape in given.items()}, "the model")
     lacking = [
         name
         for name in arguments
         if name not in given
-        and (name in labels or not (name.endswith(_PARAMETER_ENDINGS) or "__init__" in attributes.get(name, ())))
+        and (name in graph.labels or not (name in graph.learnt or "__init__" in graph.variables[name].attrs))
     ]
     if lacking:
         wanted = [name for name in arguments if name in given or name in lacking]
@@ -151,23 +138,15 @@ def _fitted(symbol: Any, info: DataInfo, batch_size: int) -> Network:
             f"the model reads {', '.join(wanted)}, but the data gives {', '.join(given)}; rename one side so that "
             f"{', '.join(lacking)} is fed, or if it is learnt, give it an initializer with mx.sym.Variable(init=...)"
         )
-    if unknown := [name for name in (*symbol.list_inputs(), *symbol.list_outputs()) if name not in shapes]:
+    if unknown := [name for name in (*graph.variables, *graph.outputs) if name not in shapes]:
         raise InputError(f"the shape of {unknown[0]} does not follow from the data; give its Variable a shape")
+    one_sample = {name: (1, *shape) for name, shape in info.inputs.items()}
     return Network(
-        symbol,
+        graph,
         inputs={name: shape for name, shape in info.inputs.items() if name in arguments},
         labels={name: shape for name, shape in info.labels.items() if name in arguments},
         parameters={name: shapes[name] for name in arguments if name not in given},
-        statistics={name: shapes[name] for name in symbol.list_auxiliary_states()},
-        heads=find_heads(symbol),
-        output_shapes={name: shapes[name] for name in symbol.list_outputs()},
+        statistics={name: shapes[name] for name in graph.statistics},
+        layers=describe_layers(graph, backend.shapes(graph.internals, one_sample, "the network"), info.inputs),
+        output_shapes={name: shapes[name] for name in graph.outputs},
     )
-
-
-def _with_frozen_statistics(symbol: Any, frozen: tuple[str, ...]) -> Any:
-    """A BatchNorm whose gamma is frozen also keeps its statistics, which MXNet would go on updating."""
-    description = graph.graph_of(symbol)
-    for node in description["nodes"]:
-        if node["op"] == "BatchNorm" and description["nodes"][node["inputs"][1][0]]["name"] in frozen:
-            node["attrs"]["use_global_stats"] = "True"
-    return graph.symbol_of(description)

@@ -1,6 +1,5 @@
 """Whether a checkpoint may be resumed under today's config, and from which point."""
 
-from mxbase.text_table import listing
 import logging
 from collections import Counter
 from collections.abc import Iterator
@@ -8,8 +7,8 @@ from dataclasses import replace
 from typing import Any
 
 from mxbase.errors import InputError
-from symbols.graph.files import load_symbol
-from symbols.graph.rewrites import graph_of
+from mxbase.text_table import listing
+from symbols.graph import Graph
 from trainer.checkpoints.run_folder import RunFolder
 from trainer.checkpoints.state import Progress, Saved
 from trainer.checkpoints.store import Entry
@@ -94,28 +93,25 @@ def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Save
     describe = _layers if folder.facts.exists() else _kinds_without_weights
     try:
         file = entry.path.with_name(f"{entry.path.stem.rpartition('-')[0]}-symbol.json")
-        before = describe(load_symbol(folder.symbol if entry.batch else file))
+        before = describe(Graph.load(folder.symbol if entry.batch else file))
     except InputError:  # a missing or damaged file is written again, and the shapes have matched
         return ""
-    after = describe(network.symbol)
+    after = describe(network.graph)
     changed = [name for name in {**before, **after} if before.get(name) != after.get(name)]
     return f"the layers {listing(changed, 3)} differ" if changed else ""
 
 
-def _layers(symbol: Any) -> dict[str, Any]:
-    nodes = graph_of(symbol)["nodes"]
+def _layers(graph: Graph) -> dict[str, Any]:
     return {
-        node["name"]: (
-            node["op"],
-            {key: value for key, value in node["attrs"].items() if key not in _TRAINING_ATTRIBUTES and key[:2] != "__"},
-            [nodes[link[0]]["name"] for link in node["inputs"]],
+        node.name: (
+            node.op,
+            {key: node.get(key) for key in node.attrs if key not in _TRAINING_ATTRIBUTES and key[:2] != "__"},
+            [link.node.name for link in node.inputs],
         )
-        for node in nodes
-        if node["op"] != "null"
+        for node in graph.layers
     }
 
 
-def _kinds_without_weights(symbol: Any) -> dict[str, Any]:
+def _kinds_without_weights(graph: Graph) -> dict[str, Any]:
     """How many activations and poolings there are of each type."""
-    attributes = [node["attrs"] for node in graph_of(symbol)["nodes"]]
-    return Counter(each[key] for each in attributes for key in ("act_type", "pool_type") if key in each)
+    return Counter(node.attrs[key] for node in graph.layers for key in ("act_type", "pool_type") if key in node.attrs)

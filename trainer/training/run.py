@@ -13,18 +13,20 @@ from typing import Any
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.signals import StopRequest, stop_requests
-from trainer.backends.mxnet.asynchronous import AsynchronousUpdates
 from trainer.checkpoints.run_folder import RunFolder, claimed
 from trainer.checkpoints.state import Saved, read_checkpoint
 from trainer.checkpoints.store import Entry
 from trainer.config.loader import as_yaml, load_config
 from trainer.distributed.cluster import find_placement
 from trainer.monitor.build import build_hooks
+from trainer.training.agreement import Stopped
+from trainer.training.binding import bound
 from trainer.training.live_run import LiveRun
-from trainer.training.loop import Diverged, Loop, Stopped
+from trainer.training.loop import Loop
 from trainer.training.plan import Plan, planned
 from trainer.training.progress import RunLog
 from trainer.training.resume import resume_point
+from trainer.training.saving import Diverged
 
 log = logging.getLogger("mxtrain")
 DIVERGED = 3
@@ -55,9 +57,9 @@ def train(
         name, given = loaded.path.stem, user_path(run_dir) if run_dir else None
         if loaded.path.name == "config.yaml" and RunFolder(loaded.path.parent).facts.exists():  # a run's own config
             name, given = loaded.path.absolute().parent.name, given or (loaded.path.parent if wanted else None)
-        with planned(loaded, find_placement()) as plan, _leader_speaks(plan):
+        with planned(loaded, find_placement()) as plan, _leader_speaks(plan), bound(plan) as learner:
             log.info(f"Config: {loaded.path}")
-            run = LiveRun(plan)
+            run = LiveRun(plan, learner)
             with stop_requests() as stop, _shared_folder(plan, name, given, wanted) as folder:
                 if plan.team.leads:
                     run_log.write_to(folder.log)
@@ -74,7 +76,7 @@ def describe_plan(plan: Plan) -> str:
     data = [f"{info.samples:,} training samples", f"{val.info.samples:,} for validation" if val else "no validation"]
     data += [f"{info.num_classes} classes"] if info.num_classes else []
     machine = [", ".join(map(str, plan.devices)), f"{plan.threads} thread(s) each"]
-    machine += [f"{team.workers} workers"] * (team.workers > 1) + [f"kvstore {team.kind}"] * bool(team.kvstore)
+    machine += filter(None, [f"{team.workers} workers" if team.workers > 1 else "", team.exchange])
     return f"Data: {', '.join(data)}; {plan.schedule.updates_per_epoch:,} steps an epoch\nDevices: {'; '.join(machine)}"
 
 
@@ -115,16 +117,13 @@ def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> 
             return False
         run.restore(saved, progress)
         log.info(f"Resuming after {entry}, from {entry.path}")
-    team.any(False)  # no file moves until every worker has read its own
+    team.barrier()  # no file moves until every worker has read its own
     if team.leads:
         replaced = [folder.config, folder.symbol, folder.facts, folder.metrics, folder.best]
         folder.store.set_aside_after(entry, replaced, even_alone=not folder.facts.exists())  # then they are not ours
-        folder.describe(name, as_yaml(plan.config), plan.network.symbol.tojson(), plan.data.description())
+        folder.describe(name, as_yaml(plan.config), plan.network.graph.to_json(), plan.data.description())
         folder.record(run.progress.history, plan.best_goal, "all")
-    if isinstance(run.updates, AsynchronousUpdates):
-        done = run.progress.epoch * plan.schedule.updates_per_epoch + run.progress.batch // plan.config.accumulate
-        run.updates.hand_over(len(team.keys), plan.schedule, done)
-    run.updates.connect()
+    run.learner.start(plan.schedule, run.updates_scheduled(run.progress.batch))
     return True
 
 
@@ -150,12 +149,12 @@ def _train(run: LiveRun, folder: RunFolder, stop: StopRequest) -> int:
         loop.train()
     except Diverged as error:
         log.error(str(error))
-        if run.team.kind == "dist_async":
+        if run.team.asynchronous:
             raise  # the others know nothing of it, so this worker cannot wait for them
         return DIVERGED
     except Stopped:
-        if run.team.any(loop.fatal is not None)[0]:
-            log.error(f"stopped by a fatal health finding, with the run saved: {loop.fatal}")
+        if run.team.any(loop.agreement.fatal is not None)[0]:
+            log.error(f"stopped by a fatal health finding, with the run saved: {loop.agreement.fatal}")
             return DIVERGED
         log.info(f"Stopped, and saved at step {run.progress.step}. To go on, run the same command with --resume")
         return 128 + (stop.signal or signal.SIGTERM)
@@ -168,8 +167,8 @@ def _reasons_not_to_repeat(plan: Plan) -> list[str]:
     team = plan.team
     reasons = {
         plan.data.info.inexact: bool(plan.data.info.inexact),
-        "cuDNN's sums come in no fixed order": plan.devices[0].device_type == "gpu",
-        "the servers add gradients in the order they arrive": team.workers > 2 or team.kind == "dist_async",
+        "cuDNN's sums come in no fixed order": plan.devices[0].kind == "gpu",
+        "the servers add gradients in the order they arrive": team.workers > 2 or team.asynchronous,
         "what gradient compression has held back is not saved": plan.config.gradient_compression is not None,
     }
     return [reason for reason, holds in reasons.items() if holds]

@@ -8,7 +8,7 @@ import numpy as np
 
 from mxbase.errors import InputError
 from trainer.training.plan import Plan
-from trainer.trials.steps import Stepper, endless_batches
+from trainer.trials.steps import endless_batches, fresh_stepper
 
 _SMOOTHING = 0.8
 _BLOWN_UP = 3  # times the first loss
@@ -34,8 +34,8 @@ def sweep(plan: Plan, lowest: float, highest: float, steps: int) -> Sweep:
     """Train from fresh weights until the loss blows up or the rate reaches `highest`."""
     if "loss" not in plan.new_scorer().directions:
         raise InputError("this model's loss cannot be measured, so there is no curve to follow")
-    stepper, rates, losses, running = Stepper(plan), [], [], 0.0
-    with contextlib.closing(endless_batches(plan)) as batches:
+    rates, losses, running = [], [], 0.0
+    with fresh_stepper(plan) as stepper, contextlib.closing(endless_batches(plan)) as batches:
         for count, rate in enumerate(np.geomspace(lowest, highest, steps).tolist(), 1):
             running = _SMOOTHING * running + (1 - _SMOOTHING) * stepper.step(next(batches), rate)
             loss = running / (1 - _SMOOTHING**count)

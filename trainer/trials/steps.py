@@ -7,10 +7,10 @@ from pathlib import Path
 
 from iterators.source import Batch
 from mxbase.errors import InputError
-from mxcompat.engine import mx
-from trainer.backends.mxnet.feed import FitBatch
+from trainer.backends.interface import Learner
 from trainer.config.loader import load_config
 from trainer.distributed.cluster import Placement
+from trainer.training.binding import bound
 from trainer.training.plan import Plan, planned
 
 
@@ -29,21 +29,27 @@ def endless_batches(plan: Plan) -> Generator[Batch, None, None]:
         yield from plan.data.training_batches(epoch)
 
 
-class Stepper:
-    """A freshly initialised network that takes one step at a time."""
+@contextlib.contextmanager
+def fresh_stepper(plan: Plan) -> Iterator["Stepper"]:
+    with bound(plan) as learner:
+        learner.start(plan.schedule, 0)
+        yield Stepper(plan, learner)
 
-    def __init__(self, plan: Plan) -> None:
-        self._module, self._updates = plan.bind()
-        self._updates.connect()
-        self._scorer = plan.new_scorer()
-        mx.random.seed(plan.config.seed)
+
+class Stepper:
+    """A network that takes one step at a time."""
+
+    def __init__(self, plan: Plan, learner: Learner) -> None:
+        self.learner, self._scorer = learner, plan.new_scorer()
+        self._seed: int | None = plan.config.seed
 
     def step(self, batch: Batch, rate: float) -> float:
         """Train on the batch as a run would, and return its loss from before the update."""
-        self._module.forward_backward(FitBatch(batch, None))
-        self._updates.gather(1)
-        loss = self._scorer.add(self._module.read_outputs(), batch.labels, batch.ids)
-        if not self._updates.gradients_are_finite():
+        self.learner.forward_backward(batch, self._seed)
+        self._seed = None
+        self.learner.reduce(1)
+        loss = self.learner.score(self._scorer, batch)
+        if not self.learner.gradients_finite():
             return float("nan")
-        self._updates.apply(rate)
+        self.learner.apply(rate)
         return loss

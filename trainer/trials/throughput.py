@@ -7,9 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from mxcompat.engine import mx
 from trainer.training.plan import Plan
-from trainer.trials.steps import Stepper, endless_batches
+from trainer.trials.steps import endless_batches, fresh_stepper
 
 _WARM_UP_STEPS = 3
 
@@ -25,18 +24,19 @@ def compute_rate(plan: Plan, seconds: float) -> float:
     real = next(iter(plan.data.train.batches(1)))
     random = np.random.default_rng(0)
     noise = {name: random.standard_normal(array.shape, np.float32) for name, array in real.data.items()}
-    stepper, batch = Stepper(plan), replace(real, data=noise)
-    # At a rate of zero the update does all its work, and the weights cannot diverge.
-    return _rate(lambda: stepper.step(batch, 0.0), seconds) * plan.config.data.batch_size
+    batch = replace(real, data=noise)
+    with fresh_stepper(plan) as stepper:
+        # At a rate of zero the update does all its work, and the weights cannot diverge.
+        return _rate(lambda: stepper.step(batch, 0.0), seconds, stepper.learner.wait) * plan.config.data.batch_size
 
 
-def _rate(step: Callable[[], object], seconds: float) -> float:
+def _rate(step: Callable[[], object], seconds: float, wait: Callable[[], None] = lambda: None) -> float:
     for _ in range(_WARM_UP_STEPS):
         step()
-    mx.nd.waitall()
+    wait()
     began, steps = time.perf_counter(), 0
     while not steps or time.perf_counter() - began < seconds:
         step()
         steps += 1
-    mx.nd.waitall()
+    wait()
     return steps / (time.perf_counter() - began)

@@ -1,14 +1,10 @@
 """`dist_async`: the servers own the weights and the optimizer, and apply each gradient as it arrives."""
 
-from trainer.backends.mxnet.server_optimizer import ServerOptimizer
-from trainer.backends.interface import Weights
-from trainer.backends.mxnet.learner import MxnetLearner
-from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
-from mxcompat.engine import mx
+from trainer.backends.interface import Weights
+from trainer.backends.mxnet.learner import MxnetLearner
+from trainer.backends.mxnet.server_optimizer import ServerOptimizer
 from trainer.optim.schedule import Schedule
 
 
@@ -30,4 +26,3 @@ class AsynchronousLearner(MxnetLearner):
 
     def state(self) -> tuple[Weights, dict[str, Any]]:
         return {}, {"updates": 0}
-

@@ -11,15 +11,15 @@ import numpy as np
 
 from mxbase.components import Component
 from mxbase.errors import InputError
+from mxcompat.engine import mx
 from mxcompat.environment import user_set_threads
 from mxcompat.threads import set_threads
-from trainer.backends.mxnet.devices import choose_devices, context_of
-from mxcompat.engine import mx
 from symbols.graph import Graph, Shape
 from trainer.backends.devices import Device
 from trainer.backends.interface import Arrays, Executor, Learner, OperatorTime, Training, Weights
 from trainer.backends.mxnet import symbols, team
 from trainer.backends.mxnet.asynchronous import AsynchronousLearner
+from trainer.backends.mxnet.devices import choose_devices, context_of
 from trainer.backends.mxnet.executor import MxnetExecutor, seed_engine
 from trainer.backends.mxnet.learner import MxnetLearner
 
@@ -56,9 +56,9 @@ class MxnetBackend:
         return MxnetExecutor(graph, weights, context_of(device), where)
 
     def learner(self, training: Training) -> AbstractContextManager[Learner]:
-        if training.dtype == "float16" and training.devices[0].kind == "cpu":
-            raise InputError("float16 needs a GPU, since MXNet has no float16 convolution for the CPU; use float32")
-        return contextlib.nullcontext((AsynchronousLearner if training.team.asynchronous else MxnetLearner)(self, training))
+        return contextlib.nullcontext(
+            (AsynchronousLearner if training.team.asynchronous else MxnetLearner)(self, training)
+        )
 
     def profile(self, trace: Path, warm_up: Callable[[], None], work: Callable[[], None]) -> dict[str, OperatorTime]:
         # With aggregate_stats on as it binds, MXNet times each operator and not runs of them.

@@ -59,5 +59,3 @@ def usable_gpus(cards: Sequence[cuda.Card], count: int) -> list[int]:
     physical = [int(entry) for entry in listed] if all(entry.isdigit() for entry in listed) else range(count)
     too_new = {card.index for card in cards if card.too_new}
     return [number for number, index in enumerate(physical[:count]) if index not in too_new]
-
-

@@ -33,9 +33,13 @@ class MxnetExecutor:
     def _start(self, inputs: Arrays, training: bool, seed: int | None, backward: bool) -> list[Any]:
         if self._bound_for != (wanted := (self._shapes(inputs), backward)):
             self._executor = self._bound_for = None  # frees its memory before the next one takes its own
-            arrays = self._weights | {n: mx.nd.empty(inputs[n].shape, self._context, inputs[n].dtype) for n in self._inputs}
+            arrays = self._weights | {
+                n: mx.nd.empty(inputs[n].shape, self._context, inputs[n].dtype) for n in self._inputs
+            }
             gradients = {name: array.zeros_like() for name, array in self._weights.items()} if backward else None
-            self._executor = self._symbol.bind(self._context, arrays, gradients, "write" if backward else "null", arrays)
+            self._executor = self._symbol.bind(
+                self._context, arrays, gradients, "write" if backward else "null", arrays
+            )
             self._bound_for = wanted
         if seed is not None:  # the devices of a step draw from one generator in turn, so only the first seeds it
             seed_engine(seed)

@@ -49,8 +49,12 @@ class MxnetLearner(ModuleView):
         self._gradients = [gradient for device in self._shares for gradient in device]
         self._check = finiteness_check(self._gradients)
         # Sums get arrays of their own, so that hooks and the check still see each device's share.
-        self._summed = [[each.zeros_like() for each in device] for device in self._shares] if self.kvstore else self._shares
-        self._replicas = [Replica(create_optimizer(training), *pair) for pair in zip(self._weights, self._summed, strict=True)]
+        self._summed = (
+            [[each.zeros_like() for each in device] for device in self._shares] if self.kvstore else self._shares
+        )
+        self._replicas = [
+            Replica(create_optimizer(training), *pair) for pair in zip(self._weights, self._summed, strict=True)
+        ]
         self.optimizer = self._replicas[0].optimizer
         private.adopt_optimizer(self.module, self.optimizer)
         self._keep_statistics: Callable[[], None] = lambda: None
@@ -67,7 +71,9 @@ class MxnetLearner(ModuleView):
 
     def start(self, schedule: Schedule, updates_done: int) -> None:
         if self.kvstore:
-            self.kvstore.init(list(self.training.trained), [array.as_in_context(mx.cpu()) for array in self._weights[0]])
+            self.kvstore.init(
+                list(self.training.trained), [array.as_in_context(mx.cpu()) for array in self._weights[0]]
+            )
 
     def drive(self, batches: Iterator[Batch], step: Callable[[Batch], None]) -> None:
         self._queue = BatchQueue(batches)

@@ -1,11 +1,11 @@
 """One device's copy of the weights, with the optimizer that moves it."""
 
-from trainer.backends.interface import Training
 from collections.abc import Sequence
 from typing import Any
 
 from mxcompat.direct import OperatorCall
 from mxcompat.engine import mx
+from trainer.backends.interface import Training
 
 _MOMENTUM_OPERATORS = {mx.optimizer.SGD: "sgd_mom_update", mx.optimizer.NAG: "nag_mom_update"}
 

@@ -32,5 +32,3 @@ class ServerOptimizer(mx.optimizer.Optimizer):
 
     def _is_weight(self, key: int) -> bool:
         return self.optimizer is not None and key - self.first_key in self.optimizer.idx2name
-
-

@@ -22,7 +22,9 @@ class ModuleView:
     @property
     def input_types(self) -> Mapping[str, Any]:
         bound = private.executors(self.module)[0].arg_dict
-        return {name: bound[name].dtype for name in (*self.module.data_names, *self.module.label_names) if name in bound}
+        return {
+            name: bound[name].dtype for name in (*self.module.data_names, *self.module.label_names) if name in bound
+        }
 
     @property
     def device_rows(self) -> int:

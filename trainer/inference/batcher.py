@@ -1,6 +1,5 @@
 """From what users name on the command line to batches for a network, a few samples at a time."""
 
-from mxbase.text_table import shape_text
 import itertools
 import logging
 import math
@@ -14,10 +13,11 @@ import numpy as np
 from iterators.images.decoding import decode_image, read_image
 from iterators.images.preprocessing import Preprocessing
 from mxbase.errors import InputError
+from mxbase.text_table import shape_text
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.inference.arrays import read_array_items
 from trainer.inference.inputs import Input, Item, read_items
-from trainer.inference.network import Network
+from trainer.inference.model import SavedModel
 from trainer.inference.run_notes import Shapes, input_shapes, main_input
 
 STATE_NAME = "init_h"  # the input that segmentation data fills with zeros
@@ -59,8 +59,8 @@ class InferenceOptions:
         changes = {name: value for name, value in changes.items() if value is not None}
         return changes | {name: tuple(np.ravel(changes[name]).tolist()) for name in ("mean", "std") if name in changes}
 
-    def network(self, checkpoint: str | Path, layers: Any = (), **options: Any) -> Network:
-        return Network(locate(checkpoint, self.epoch, self.symbol), layers, device=self.device, **options)
+    def network(self, checkpoint: str | Path, layers: Any = (), **options: Any) -> SavedModel:
+        return SavedModel(locate(checkpoint, self.epoch, self.symbol), layers, device=self.device, **options)
 
 
 @dataclass(frozen=True)
@@ -72,10 +72,10 @@ class Sample:
     image_size: tuple[int, int] | None  # the height and width that its image had, if it was one
 
 
-class Feeder:
+class Batcher:
     """Prepares inputs for a network as its run did, or as the options say."""
 
-    def __init__(self, network: Network, options: InferenceOptions) -> None:
+    def __init__(self, network: SavedModel, options: InferenceOptions) -> None:
         self.network, self.options = network, options
         self.main = main_input(network.inputs, network.info)
         self.shapes = input_shapes(network.inputs, options.shape, network.info)
