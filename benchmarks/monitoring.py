@@ -11,9 +11,11 @@ from tensorboardX import SummaryWriter
 
 from benchmarks.harness import Settings, compare
 from mxcompat.engine import mx
-from symbols.graph.heads import find_heads
+from symbols.graph import Graph
 from symbols.model import Task
 from symbols.registry import MODELS
+from trainer.backends.mxnet.backend import MxnetBackend
+from trainer.backends.mxnet.view import ModuleView
 from trainer.monitor import Monitor
 from trainer.monitor.build import build_hooks
 from trainer.monitor.charts import write_tensors
@@ -49,7 +51,8 @@ def epoch_share(folder: Path, clock: Callable[[], float] = time.perf_counter) ->
         step_seconds.append(clock() - began)
     outputs = {"softmax_output": module.get_outputs()[0].asnumpy()}
     batch = Samples({"data": images}, {"softmax_label": labels}, np.arange(BATCH), outputs)
-    info, view = RunInfo(folder, 2, STEPS, find_heads(module.symbol)), NetworkView(module)
+    graph = Graph.from_json(module.symbol.tojson())
+    info, view = RunInfo(folder, 2, STEPS, graph.heads), NetworkView(ModuleView(MxnetBackend(), module, graph))
     (hook,) = build_hooks(MonitorOptions(), HealthOptions(mute=("unchanged_weights", "loss_not_falling")), folder)
 
     print("\nDefault monitoring and health checks on a CIFAR-10 epoch of ResNet-20")
@@ -113,7 +116,8 @@ def memory(folder: Path, epochs: int = 10) -> None:
 
 def _symbol(model: str, options: dict[str, Any], shape: tuple[int, ...], classes: int) -> Any:
     kind = MODELS[model]
-    return kind.build(kind.options_type(**options), Task({"data": shape}, {"softmax_label": ()}, classes))
+    built = kind.build(kind.options_type(**options), Task({"data": shape}, {"softmax_label": ()}, classes))
+    return mx.sym.load_json(built.graph.to_json())
 
 
 def _module(model: str, options: dict[str, Any], shape: tuple[int, ...], classes: int) -> Any:

@@ -103,6 +103,7 @@ OPERATORS: dict[str, Operator] = {
     "LeakyReLU": Operator(
         Trait.ACTIVATION,
         lambda node: ("data", "gamma") if node.get("act_type") == "prelu" else ("data",),
+        lambda node: ("output", "mask") if node.get("act_type") == "rrelu" else ("output",),
         defaults={"act_type": "leaky", "lower_bound": 0.125, "upper_bound": 0.334},
         initial={"gamma": '["Constant", {"value": 0.25}]'},
     ),

@@ -12,6 +12,7 @@ from symbols.model import Task
 from symbols.registry import MODELS
 from symbols.user import build_from_factory
 from tests.helpers.frameworks import mx
+from tests.helpers.graphs import as_symbol, built_in
 
 SEGMENTERS = [
     ("fcn", {"stride": 32}),
@@ -24,7 +25,7 @@ SEGMENTERS = [
 
 def build(name, shape=(3, 32, 32), label=(), classes=10, **options):
     task = Task({"data": shape}, {"softmax_label": label}, classes, 255 if len(label) == 2 else None)
-    return MODELS[name].build(MODELS[name].options_type(**options), task)
+    return as_symbol(built_in(name, task, **options))
 
 
 def bound(symbol, data, label, devices=1):
@@ -153,7 +154,8 @@ def test_a_wrong_depth_gets_its_neighbours():
 
 def from_factory(source, **options):
     Path("nets.py").write_text(f"import mxnet as mx\n{source}\n")
-    return build_from_factory("nets.py:get_symbol", options, Task({"data": (3, 8, 6)}, {"softmax_label": ()}, 7))
+    task = Task({"data": (3, 8, 6)}, {"softmax_label": ()}, 7)
+    return as_symbol(build_from_factory("nets.py:get_symbol", options, task))
 
 
 @pytest.mark.parametrize(

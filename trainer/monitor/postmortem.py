@@ -91,16 +91,16 @@ def load_step(path: Path) -> KeptStep:
         raise InputError(f"{path} holds no diverged step; give the folder of a run that diverged, or its diverged/")
     try:
         report = json.loads(read_text(folder / "report.json", _MAX_JSON_BYTES))
-        if report["format_version"] > FORMAT_VERSION:
-            raise InputError(f"{folder} was written by a newer mxtrain; upgrade to replay it")
-        return KeptStep(
-            Graph.load(folder / "network.json"),
-            load((folder / "weights.safetensors").read_bytes()),
-            load((folder / "batch.safetensors").read_bytes()),
-            **{key: report[key] for key in _REPORTED},
-        )
-    except (ValueError, KeyError, TypeError, SafetensorError) as error:
+        if report["format_version"] <= FORMAT_VERSION:
+            return KeptStep(
+                Graph.load(folder / "network.json"),
+                load((folder / "weights.safetensors").read_bytes()),
+                load((folder / "batch.safetensors").read_bytes()),
+                **{key: report[key] for key in _REPORTED},
+            )
+    except (ValueError, KeyError, TypeError, SafetensorError, InputError) as error:
         raise InputError(f"{folder} is damaged ({error}); copy it again") from None
+    raise InputError(f"{folder} was written by a newer mxtrain; upgrade to replay it")
 
 
 def find_culprit(step: KeptStep, backend: Backend, device: Device) -> Culprit | None:

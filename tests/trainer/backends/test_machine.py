@@ -11,8 +11,10 @@ import pytest
 from mxcompat import cuda, diagnosis, environment
 from tests.helpers.frameworks import mx
 from tests.helpers.runs import NOISY, assert_same_weights, history, weights, write_config
-from trainer.backends import devices
-from trainer.backends.mxnet.module import TrainingModule
+from trainer.backends.devices import Device, thread_rule
+from trainer.backends.mxnet import devices
+from trainer.backends.mxnet.learner import MxnetLearner
+from trainer.distributed.cluster import Placement
 
 
 @pytest.fixture
@@ -44,11 +46,11 @@ def test_gpus_that_were_asked_for_never_become_the_cpu(mxtrain, two_cards):
 def test_auto_takes_the_usable_gpus_and_workers_share_them(two_cards, monkeypatch):
     monkeypatch.setattr(devices, "is_cuda_build", lambda: True)
     monkeypatch.setattr(devices, "visible_gpus", lambda: 2)
-    assert devices.choose_devices("auto") == [mx.gpu(1)]
+    assert devices.choose_devices("auto", Placement()) == [Device("gpu", 1)]
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1,0")
-    assert devices.choose_devices("auto") == [mx.gpu(0)]
+    assert devices.choose_devices("auto", Placement()) == [Device("gpu", 0)]
     monkeypatch.setattr(cuda, "cards", list)
-    assert devices.choose_devices("gpu:0,1", local_rank=1, local_workers=2) == [mx.gpu(1)]
+    assert devices.choose_devices("gpu:0,1", Placement(local_rank=1, local_workers=2)) == [Device("gpu", 1)]
 
 
 def test_two_builds_and_a_new_numpy_stop_training(mxtrain, monkeypatch):
@@ -62,7 +64,7 @@ def test_two_builds_and_a_new_numpy_stop_training(mxtrain, monkeypatch):
     ("library", "fix"),
     [("libcuda.so.1", "NVIDIA driver"), ("libquadmath.so.0", "libquadmath0"), ("libcudnn.so.8", "MXTRAIN_GPU=1")],
 )
-def test_a_missing_library_has_its_mend(library, fix):
+def test_a_missing_library_has_its_fix(library, fix):
     assert fix in diagnosis.explain_import_failure(OSError(f"{library}: cannot open shared object file"))
 
 
@@ -70,7 +72,7 @@ def test_out_of_memory_points_at_the_batch_size(mxtrain, monkeypatch):
     def fail(*_):
         raise mx.MXNetError("cudaMalloc retry failed: out of memory")
 
-    monkeypatch.setattr(TrainingModule, "read_outputs", fail)
+    monkeypatch.setattr(MxnetLearner, "outputs", fail)
     assert "lower data.batch_size" in mxtrain("--config", write_config(), status=2).stderr
 
 
@@ -88,9 +90,9 @@ def test_control_group_quotas():
 
 
 def test_the_thread_rule():
-    assert devices.thread_rule(10**10, cores=8, devices=1) == 8
-    assert devices.thread_rule(10**10, cores=8, devices=2) == 4
-    assert devices.thread_rule(10**6, cores=8, devices=1) == 1
+    assert thread_rule(10**10, cores=8, devices=1) == 8
+    assert thread_rule(10**10, cores=8, devices=2) == 4
+    assert thread_rule(10**6, cores=8, devices=1) == 1
 
 
 def test_the_thread_count_reaches_the_engines_own_thread():

@@ -10,6 +10,7 @@ from symbols.model import Task
 from symbols.registry import MODELS
 from tests.helpers.checkpoints import CORPUS_MODELS, save_random, small_net, stock_outputs
 from tests.helpers.frameworks import mx
+from tests.helpers.graphs import as_symbol, built_in
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -32,7 +33,7 @@ def assert_exports(mxtrain, prefix, epoch=1, rows=5, **shapes):
 def test_every_built_in_model(mxtrain, name):
     shape = {"inception_bn": (3, 224, 224), "fcn": (3, 36, 44), "unet": (3, 36, 44)}.get(name, (3, 32, 32))
     task = Task({"data": shape}, {"softmax_label": shape[1:] if name in ("fcn", "unet") else ()}, 5)
-    symbol = MODELS[name].build(MODELS[name].options_type(), task)
+    symbol = as_symbol(built_in(name, task))
     assert_exports(mxtrain, save_random("net", symbol, data=shape), rows=2, data=shape)
 
 
@@ -59,7 +60,7 @@ def test_a_wrong_conversion_is_not_kept(mxtrain, monkeypatch):
         "relu": ["batch", 4, 6, 6]
     }
     good = Path("net.onnx").read_bytes()
-    monkeypatch.setattr("trainer.inference.onnx_graph.np.ones_like", np.copy)  # lets the stored gamma through
+    monkeypatch.setattr("trainer.backends.mxnet.onnx_graph.np.ones_like", np.copy)  # lets the stored gamma through
     assert "differs from MXNet's" in mxtrain("export", "net", "--out", "net.onnx", "--shape", "3,8,8", status=2).stderr
     assert Path("net.onnx").read_bytes() == good
 

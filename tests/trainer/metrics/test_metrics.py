@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mxbase.errors import InputError
-from symbols.graph.heads import find_heads
 from tests.helpers.frameworks import mx
+from tests.helpers.graphs import as_graph
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions, Scorer
 
 DATA = mx.sym.var("data")
@@ -13,7 +13,7 @@ CLASSES = mx.sym.SoftmaxOutput(DATA, name="softmax")
 
 
 def scorer(symbol, *metrics, **options):
-    return Scorer([MetricOptions.model_validate(metric) for metric in metrics], find_heads(symbol), **options)
+    return Scorer([MetricOptions.model_validate(metric) for metric in metrics], as_graph(symbol).heads, **options)
 
 
 @given(st.integers(0, 1000), st.integers(1, 9))
@@ -81,7 +81,7 @@ def test_metrics_bind_by_name_and_not_by_position():
         scorer(both, {"type": "mae", "output": "sise"})
     with pytest.raises(InputError, match="mse needs"):
         scorer(CLASSES, "mse")
-    assert Scorer(DEFAULT_METRICS, find_heads(both[0])).directions == {"loss": False}
+    assert Scorer(DEFAULT_METRICS, as_graph(both[0]).heads).directions == {"loss": False}
 
 
 def test_a_label_out_of_range_names_its_sample():

@@ -19,7 +19,7 @@ from symbols.registry import MODELS
 from tests.helpers.frameworks import mx
 from tests.helpers.watching import board, findings, fit, network, records, samples, steps, weights_of
 from trainer.monitor import Hook, Monitor, drawing, writer
-from trainer.monitor.anatomy import Graph
+from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.options import MonitorOptions
 from trainer.monitor.selection import select
 
@@ -134,10 +134,10 @@ def test_the_graph_has_shapes():
 def test_defaults_are_tidy_and_globs_are_complete():
     resnet = MODELS["resnet"]
     symbol = resnet.build(resnet.options_type(depth=110), Task({"data": (3, 32, 32)}, {"softmax_label": ()}, 10))
-    graph = Graph(symbol, ["data", "softmax_label"])
+    graph = Anatomy(symbol.graph, ["data", "softmax_label"])
     tidy = select(MonitorOptions(), graph)
     assert (len(tidy.weights), len(tidy.gradients), len(tidy.outputs)) == (36, 24, 12)
-    assert len(select(MonitorOptions(weights="*"), graph).weights) == len(symbol.list_inputs()) - 2
+    assert len(select(MonitorOptions(weights="*"), graph).weights) == len(symbol.graph.variables) - 2
 
 
 def test_a_glob_that_matches_nothing_lists_near_names():

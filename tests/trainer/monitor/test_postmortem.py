@@ -6,10 +6,12 @@ import pytest
 from safetensors.numpy import load_file
 
 from tests.helpers.frameworks import mx
+from tests.helpers.graphs import as_graph
 from tests.helpers.watching import board, findings, network, samples, training, write_config
 from trainer import read_weights
-from trainer.monitor.events import Samples
-from trainer.monitor.postmortem import save_postmortem
+from trainer.backends.choice import choose_backend
+from trainer.backends.devices import Device
+from trainer.monitor.postmortem import KeptStep, save_postmortem
 
 NETWORKS = """
 import mxnet as mx
@@ -77,9 +79,9 @@ def save(spoil):
     images, labels = samples(4)
     if spoil:
         {**args, "data": images}[spoil][2] = np.nan
-    batch = Samples({"data": images}, {"softmax_label": labels}, np.array([10, 20, 30, 40]))
-    step = {"epoch": 1, "step": 1, "random_seed": 0, "devices": 1}
-    return save_postmortem(Path("run"), symbol=module.symbol, arg_params=args, aux_params=aux, batch=batch, **step)
+    inputs = {"data": images, "softmax_label": labels}
+    step = KeptStep(as_graph(module.symbol), args | aux, inputs, [10, 20, 30, 40], 1, 1, random_seed=0, devices=1)
+    return save_postmortem(Path("run"), step, choose_backend(), Device("cpu"))
 
 
 @pytest.mark.parametrize(

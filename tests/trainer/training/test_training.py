@@ -16,7 +16,7 @@ from iterators.source import Batch
 from tests.helpers.frameworks import mx
 from tests.helpers.runs import NOISY, PLAIN, assert_same_weights, curve, history, saved_epochs, weights, write_config
 from trainer.backends.mxnet.finiteness import check_in_place, check_on_devices
-from trainer.training import plan as assembly
+from trainer.training import plan
 
 IN_ORDER = {"batch_size": 8, "train": {"type": "array", "path": "train.npz", "shuffle": False}}
 
@@ -87,7 +87,7 @@ def test_several_devices_give_one_devices_weights(mxtrain, devices, kvstore, bat
 @pytest.mark.parametrize("devices", ["cpu", "cpu:0,1"])
 def test_interleaving_a_tiny_step_changes_no_number(mxtrain, monkeypatch, devices):
     interleaved = train(mxtrain, "tiny", "--devices", devices, model=NOISY, accumulate=2)
-    monkeypatch.setattr(assembly, "FLOPS_PER_THREAD", 0)
+    monkeypatch.setattr(plan, "FLOPS_PER_THREAD", 0)
     assert_same_weights(train(mxtrain, "plain", "--devices", devices, model=NOISY, accumulate=2), interleaved)
     assert curve("plain") == curve("tiny")
 
@@ -161,7 +161,7 @@ def test_initializers_by_name(mxtrain):
     start = first_weights(mxtrain, initializer={"type": "constant", "value": 0.25})
     assert (start["conv1_weight"] == 0.25).all() and not start["conv1_bias"].any()
     refused = mxtrain("--config", write_config(initializer={"type": "xavier", "rnd_type": "odd"}), status=2)
-    assert "cannot initialise" in refused.stderr
+    assert "initializer.rnd_type is 'odd': it should be 'uniform' or 'gaussian'" in refused.stderr
     assert not Path("runs").exists()
 
 
