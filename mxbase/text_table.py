@@ -1,14 +1,28 @@
 """Aligned columns as plain text, which is never cut to the terminal's width and so survives `grep` and `less`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 
 def format_table(header: Sequence[str], rows: Sequence[Sequence[str]], left: int = 1) -> str:
     """The first `left` columns are aligned left, as names are, and the rest right, as numbers are."""
     lines = [[printable(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
-    layout = "  ".join(f"{{:{'<' if column < left else '>'}{width}}}" for column, width in enumerate(widths))
-    return "\n".join(layout.format(*line).rstrip() for line in lines)
+    widths = [max(map(_width, column)) for column in zip(*lines, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - _width(cell))
+        return cell + padding if column < left else padding + cell
+
+    return "\n".join("  ".join(padded(*each) for each in enumerate(line)).rstrip() for line in lines)
+
+
+def _width(text: str) -> int:
+    """A Chinese character takes two columns of a terminal."""
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
 def printable(text: str) -> str:
@@ -32,3 +46,10 @@ def shape_text(shape: Sequence[int]) -> str:
 def listing(items: Sequence[str], most: int = 12) -> str:
     """The first items of a list, for a message."""
     return (", ".join(items[:most]) or "none") + (f" and {len(items) - most} more" if len(items) > most else "")
+
+
+def spreadsheet_cell(cell: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
+    if isinstance(cell, float):
+        return f"{cell:.9g}"
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell

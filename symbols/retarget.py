@@ -1,15 +1,12 @@
 """Gives a network the loss, or the new classifier, that a task needs."""
 
-from collections.abc import Callable, Mapping
-
 from mxbase.errors import InputError, did_you_mean
 from symbols import blocks, ends
 from symbols.graph import Graph, Shape, Trait
 from symbols.graph import builder as sym
+from symbols.graph.fitting import InferShapes
 from symbols.graph.graph import unused_name
 from symbols.model import Task
-
-InferShapes = Callable[[Graph, Mapping[str, Shape], str], Mapping[str, Shape]]  # a backend's `shapes`
 
 
 def with_loss_head(graph: Graph, task: Task, infer: InferShapes) -> Graph:

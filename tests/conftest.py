@@ -9,6 +9,7 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 import pytest
 from hypothesis import settings
 
+from tests.helpers.frameworks import INSTALLED
 from trainer.tools import cli
 
 settings.register_profile("repeatable", derandomize=True, deadline=None, database=None, max_examples=40)
@@ -19,6 +20,13 @@ settings.load_profile("repeatable")
 def _own_folders(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
+
+
+@pytest.fixture(params=INSTALLED)
+def backend(request, monkeypatch):
+    """Run the test on each installed backend: what it starts takes that one unless told otherwise."""
+    monkeypatch.setenv("MXTRAIN_BACKEND", request.param)
+    return request.param
 
 
 @pytest.fixture(scope="session")

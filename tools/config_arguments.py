@@ -12,6 +12,7 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
         help="a path, or a name in ./configs or among the packaged configs",
     )
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key; repeatable")
+    parser.add_argument("--backend", type=str.lower, choices=("auto", "mxnet", "torch"), help="default: auto")
     devices = parser.add_mutually_exclusive_group()
     devices.add_argument("--devices", help="auto, cpu, cpu:0,1 or gpu:0,1,2,3")
     devices.add_argument("--gpus", metavar="0,1", help="the same as --devices gpu:0,1")
@@ -22,4 +23,5 @@ def overrides(args: argparse.Namespace) -> list[str]:
     """Every override, as `--set` would take it."""
     gpus = None if args.gpus is None else f"gpu:{args.gpus}" if args.gpus.strip() else "cpu"
     flags = {"devices": args.devices or gpus, "kvstore": args.kv_store, "epochs": getattr(args, "epochs", None)}
+    flags["backend"] = args.backend
     return [*args.set, *(f"{key}={value}" for key, value in flags.items() if value is not None)]

@@ -12,7 +12,7 @@ from typing import Any, TextIO
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.output_files import writing
-from mxbase.text_table import printable
+from mxbase.text_table import printable, spreadsheet_cell
 
 from .arguments import add_checkpoint, add_inference, add_inputs, inference_options
 
@@ -110,14 +110,7 @@ def _write_csv(rows: Iterator[Row], file: TextIO) -> None:
     for number, cells in enumerate(map(_cells, rows)):
         if not number:
             writer.writerow(cells)
-        writer.writerow(map(_spreadsheet_cell, cells.values()))
-
-
-def _spreadsheet_cell(cell: Any) -> Any:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-    if isinstance(cell, float):
-        return f"{cell:.9g}"
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
+        writer.writerow(map(spreadsheet_cell, cells.values()))
 
 
 def _write_json(rows: Iterator[Row], file: TextIO) -> None:

@@ -101,7 +101,7 @@ class _Reader:
         """What MXNet does as it loads an early file. The nodes are still ours alone, so their attributes may change."""
         if self._version < 900:  # statistics were not inputs yet
             added = [Link(node.new_variable(name)) for name in node.input_names[len(node.inputs) :]]
-            node = replace(node, inputs=(*node.inputs, *added))
+            node = replace(node, inputs=(*node.inputs, *added), early=True)
         if node.has(Trait.LABELLED_LOSS) and len(node.inputs) != 2:
             raise InputError(
                 f"{self._where} is damaged: the loss {node.name} needs two inputs, its scores and its label"

@@ -22,8 +22,8 @@ class Layer:
     flops: int | None  # two for each multiply-add of a convolution or matrix product; other operators count as 0
 
 
-def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection[str]) -> list[Layer]:
-    """The layers in the order they run. `known` has the shapes of variables and internal outputs, at batch 1."""
+def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection[str], batch: int = 1) -> list[Layer]:
+    """The layers in the order they run. `known` has the shapes of variables and internal outputs for `batch` samples."""
     uncounted = set(graph.arguments) - set(inputs) - set(graph.labels)
     layers = []
     for output in (link for layer in graph.layers for link in layer.links):
@@ -34,8 +34,8 @@ def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection
         shape, operands = known.get(name), [known.get(each, ()) for each in sources[:2]]
         flops: int | None = 0
         if node.has(Trait.PRODUCT) and not output.slot:
-            flops = 2 * _multiply_adds(node, operands, shape) if shape and all(operands) else None
-        layers.append(Layer(name, node.op, shape[1:] if shape and shape[0] == 1 else shape, parameters, flops))
+            flops = 2 * _multiply_adds(node, operands, shape) // batch if shape and all(operands) else None
+        layers.append(Layer(name, node.op, shape[1:] if shape and shape[0] == batch else shape, parameters, flops))
     return layers
 
 

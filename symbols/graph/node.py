@@ -31,6 +31,7 @@ class Node:
     attrs: Mapping[str, str] = field(default_factory=dict)
     inputs: tuple[Link, ...] = field(default=(), repr=False)
     given_name: str = ""  # the user's, where it was a repeat and `name` became `NAME#2`
+    early: bool = False  # read from a file in the format of MXNet 0.8 or before
     # What a file says of an operator that the table lacks:
     outputs: Names = ("output",)
     mutated: tuple[int, ...] = ()  # the inputs that it writes to

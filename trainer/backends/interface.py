@@ -35,7 +35,9 @@ class Training:
     decay_factors: Mapping[str, float]  # on its weight decay
     samples_per_update: int  # over accumulated batches and workers; it divides the summed gradient
     dtype: str
-    loss_scale: float
+    loss_scale: float  # to start with
+    compile: bool
+    variable_size: bool  # batches differ in shape
     batch_size: int  # split over the devices
     devices: Sequence[Device]
     threads: int  # of each device
@@ -113,7 +115,10 @@ class Learner(Watched, Protocol):
         """
 
     def gradients_finite(self) -> bool:
-        """Whether the latest batch's gradients are."""
+        """Whether this batch's gradients are, and after `reduce` their sum. If not, `apply` is not called."""
+
+    def set_loss_scale(self, scale: float) -> None:
+        """Between updates."""
 
     def accumulate(self) -> None:
         """No update is due: keep this batch's gradients for the next one."""
@@ -150,6 +155,7 @@ class Backend(Protocol):
     """A framework. Failures that users can fix are raised as `InputError`; `where` is what they call the graph."""
 
     name: str
+    version: str
 
     def devices(self, text: str, placement: Placement) -> list[Device]:
         """This worker's share of the devices that a config's `devices` names."""
@@ -162,6 +168,9 @@ class Backend(Protocol):
 
     def shapes(self, graph: Graph, known: Mapping[str, Shape], where: str) -> dict[str, Shape]:
         """The shape of each variable and output that follows from `known`. All include the batch axis."""
+
+    def known_faults(self, graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
+        """A message for each layer that would get a wrong gradient here. `shapes` are of all internal outputs."""
 
     def initial_values(self, graph: Graph, shapes: Mapping[str, Shape], initializer: Component, seed: int) -> Weights:
         """Fresh values for the named variables, the same on every worker. A variable's own `init` wins."""

@@ -49,9 +49,9 @@ class Document:
                 old[key] = value
 
 
-def read_document(path: Path) -> Document:
-    """One YAML file."""
-    reader = _Reader(read_text(path, MAX_BYTES), str(path), numbered=True)
+def read_document(path: Path, loader: Any = yaml.SafeLoader) -> Document:
+    """One YAML file. libyaml's `loader` is faster, and words its errors less well."""
+    reader = _Reader(read_text(path, MAX_BYTES), str(path), numbered=True, loader=loader)
     values = reader.read(())
     if not isinstance(values, dict):
         raise InputError(f"{path}: a config is a set of `key: value` lines, with at least `model` and `data`")
@@ -74,15 +74,15 @@ def parse_setting(setting: str) -> Document:
 class _Reader:
     """Builds values from YAML's nodes itself, to count them, catch duplicate keys and construct no objects."""
 
-    def __init__(self, text: str, name: str, numbered: bool) -> None:
-        self.text, self.name, self.numbered = text, name, numbered
+    def __init__(self, text: str, name: str, numbered: bool, loader: Any = yaml.SafeLoader) -> None:
+        self.text, self.name, self.numbered, self.loader = text, name, numbered, loader
         self.origins: dict[KeyPath, str] = {}
         self.values_made = 0
 
     def read(self, path: KeyPath) -> Any:
         try:
             self._check_size()
-            root = yaml.compose(self.text, yaml.SafeLoader)
+            root = yaml.compose(self.text, self.loader)
             return None if root is None else self._value(root, path, 0)
         except yaml.MarkedYAMLError as error:
             hint = "check indents, colons and quotes"
@@ -97,7 +97,7 @@ class _Reader:
 
     def _check_size(self) -> None:
         depth = 0
-        for count, event in enumerate(yaml.parse(self.text, yaml.SafeLoader)):
+        for count, event in enumerate(yaml.parse(self.text, self.loader)):
             depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
             self._check_limits(event.start_mark, depth, count)
 
@@ -118,7 +118,8 @@ class _Reader:
             self.origins.update({(*path, index): self._at(item.start_mark) for index, item in enumerate(node.value)})
             return [self._value(item, (*path, index), depth + 1) for index, item in enumerate(node.value)]
         assert isinstance(node, yaml.ScalarNode)
-        return node.value if node.style else _plain_scalar(node)
+        is_name = "class_names" in path[-2:-1]  # a class may be called yes, null or 007
+        return node.value if node.style or is_name else _plain_scalar(node)
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}
@@ -160,3 +161,11 @@ def _plain_scalar(node: yaml.ScalarNode) -> Any:
 def dotted(path: KeyPath) -> str:
     """A key as users write it."""
     return ".".join(map(str, path))
+
+
+def flattened(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Every value under its dotted key."""
+    flat = {}
+    for key, value in section.items():
+        flat.update(flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
+    return flat

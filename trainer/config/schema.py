@@ -33,6 +33,9 @@ class Config(Options):
     """Everything that decides a run."""
 
     seed: int = Field(0, ge=0, lt=2**31, description="Seeds weights, sample order, augmentation and dropout.")
+    backend: Literal["auto", "mxnet", "torch"] = Field(
+        "auto", description="Who computes. `auto` takes MXNet where it is installed and can do what is asked."
+    )
     devices: Annotated[str, AfterValidator(check_devices_text)] = Field(
         "auto", description="`auto` (every usable GPU, else the CPU), `cpu`, `cpu:0,1` or `gpu:0,1,2,3`."
     )
@@ -62,11 +65,13 @@ class Config(Options):
     )
     label_smoothing: float = Field(0, ge=0, lt=1, description="The share of each label spread over the other classes.")
     accumulate: int = Field(1, ge=1, description="Batches whose gradients make one update.")
-    dtype: Literal["float32", "float16"] = Field(
-        "float32", description="`float16` computes in half precision with float32 master weights; GPUs only."
+    dtype: Literal["float32", "float16", "bfloat16"] = Field(
+        "float32",
+        description="Mixed precision, with float32 master weights. MXNet has no `bfloat16`, and `float16` only on GPUs.",
     )
+    compile: bool = Field(False, description="Compile the network with `torch.compile`; PyTorch only.")
     loss_scale: float | None = Field(
-        None, gt=0, description="Multiplies the loss, and is divided out of the gradients. Unset: 128 for float16."
+        None, gt=0, description="Multiplies the loss, and is divided out of the gradients. Unset: dynamic for float16."
     )
     weight_averaging: AveragingOptions | None = Field(None, description="Validate and save a running average.")
     metrics: Annotated[tuple[MetricOptions, ...], AS_LIST] = Field(

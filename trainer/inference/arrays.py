@@ -74,7 +74,7 @@ def _from_npz(path: Path, network: SavedModel) -> Iterator[Item]:
 def _array_options(network: SavedModel) -> ArrayOptions:
     """The run's own options if it read arrays, else the defaults."""
     if network.checkpoint.run and (network.checkpoint.run / "config.yaml").is_file():
-        data = read_run_config(network.checkpoint.run).data
+        data = read_run_config(network.checkpoint).data
         if isinstance(options := (data.val or data.train).options, ArrayOptions):
             return options
     return ArrayOptions.model_validate({"path": "."})

@@ -112,7 +112,7 @@ class _Subjects:
                 self.data = _first_batch(Batcher(network, settings), inputs)
             elif checkpoint.run:
                 try:
-                    self.data = _probe_batch(checkpoint.run)
+                    self.data = _probe_batch(checkpoint)
                 except InputError as error:
                     if outputs:
                         raise InputError(f"{error}; or name inputs to feed after {checkpoint.run}") from None
@@ -126,9 +126,9 @@ def _first_batch(batcher: Batcher, inputs: Input | Sequence[Input]) -> Mapping[s
     raise InputError("the inputs hold no samples; name images, a folder, a .lst, a .rec or a .npy that has some")
 
 
-def _probe_batch(run: Path) -> Mapping[str, np.ndarray]:
+def _probe_batch(checkpoint: Checkpoint) -> Mapping[str, np.ndarray]:
     """The samples that the run itself watched."""
-    config = read_run_config(run)
+    config = read_run_config(checkpoint)
     feeding = context_for(config.data, training=config.data.val is None, seed=config.seed)
     batch = next(open_source(config.data.val or config.data.train, feeding).batches(1))
     rows = min(config.monitor.probe_samples or probe_rows(batch.data), len(batch.ids))

@@ -44,7 +44,7 @@ def evaluate(
     """Each metric by name, and `samples`. Without `inputs`, on the validation data of the checkpoint's run."""
     settings = InferenceOptions(**options)
     found = locate(checkpoint, settings.epoch, settings.symbol)
-    config = read_run_config(found.run) if found.run and (found.run / "config.yaml").is_file() else None
+    config = read_run_config(found) if found.run and (found.run / "config.yaml").is_file() else None
     chosen = _parse_metrics(as_globs(metrics), top_k) or (config.metrics if config and not output else ())
     sources = [] if isinstance(inputs, list | tuple) and not inputs else as_sources(inputs)
     as_in_the_run = not (settings.image_changes or settings.shape or output)

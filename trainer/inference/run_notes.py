@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from iterators.images.preprocessing import Preprocessing
@@ -34,10 +33,12 @@ def read_data_info(checkpoint: Checkpoint) -> DataInfo:
         raise InputError(f"{path} is damaged ({error}); restore it, or move it away and use flags") from None
 
 
-def read_run_config(run: Path) -> Any:
+def read_run_config(checkpoint: Checkpoint) -> Any:
+    """The config of a checkpoint's run."""
     from trainer.config.loader import load_config  # slow to import, and most commands do without it
 
-    return load_config((run / "config.yaml").absolute()).config
+    assert checkpoint.run
+    return load_config((checkpoint.run / "config.yaml").absolute()).config
 
 
 def input_shapes(inputs: Sequence[str], given: Shapes, info: DataInfo) -> dict[str, Shape]:

@@ -29,6 +29,8 @@ def bound(plan: Plan) -> AbstractContextManager[Learner]:
         samples_per_update=config.data.batch_size * config.accumulate * (team.workers if team.in_lockstep else 1),
         dtype=config.dtype,
         loss_scale=config.effective_loss_scale,
+        compile=config.compile,
+        variable_size=any(each.info.variable_size for each in (plan.data.train, plan.data.val) if each),
         batch_size=config.data.batch_size,
         devices=plan.devices,
         threads=plan.threads,

@@ -3,13 +3,14 @@
 import contextlib
 import functools
 import logging
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from iterators.data import Data, open_data
 from mxbase.errors import InputError
 from mxbase.usercode import call_with_options, load_reference
-from trainer.backends.choice import choose_backend
+from trainer.backends.choice import Choice, choose, load_backend
 from trainer.backends.devices import FLOPS_PER_THREAD, Device, choose_threads, split_batch
 from trainer.backends.interface import Backend
 from trainer.config.loader import LoadedConfig
@@ -31,6 +32,7 @@ class Plan:
     """A config made concrete on this machine. Nothing is bound yet."""
 
     loaded: LoadedConfig
+    choice: Choice
     backend: Backend
     devices: list[Device]
     threads: int
@@ -79,14 +81,17 @@ class Plan:
 
 
 @contextlib.contextmanager
-def planned(loaded: LoadedConfig, placement: Placement) -> Iterator[Plan]:
+def planned(loaded: LoadedConfig, placement: Placement, earlier_backend: str | None = None) -> Iterator[Plan]:
     """Check the config against the machine and the data, and join the other workers for as long as it is open."""
-    config, backend = loaded.config, choose_backend()
+    config = loaded.config
+    with loaded.blaming("backend"):
+        choice = choose(config.backend, config.devices, _needs(config), earlier_backend)
+        backend = load_backend(choice.name)
     with loaded.blaming("devices"):
         devices = backend.devices(config.devices, placement)
     with loaded.blaming("data", "batch_size"):
         split_batch(config.data.batch_size, len(devices))
-    _check_limits(loaded, devices, placement)
+    _check_limits(loaded, backend, devices, placement)
     with contextlib.ExitStack() as stack:
         with loaded.blaming("kvstore"):
             team = stack.enter_context(backend.join(config.kvstore, devices, placement, config.gradient_compression))
@@ -106,16 +111,30 @@ def planned(loaded: LoadedConfig, placement: Placement) -> Iterator[Plan]:
             # A second thread would hold a tiny step up at the interpreter's lock.
             data = replace(data, prefetch=config.data.prefetch or 0)
         hooks = _load_hooks(loaded) if team.leads else {}
-        plan = Plan(loaded, backend, devices, threads, team, data, network, hooks, tiny)
+        plan = Plan(loaded, choice, backend, devices, threads, team, data, network, hooks, tiny)
         _check_names(plan)
         yield plan
 
 
-def _check_limits(loaded: LoadedConfig, devices: list[Device], placement: Placement) -> None:
+def _needs(config: Config) -> dict[str, str]:
+    """What is asked for that only one backend can do."""
+    wishes = {
+        ("kvstore: dist_async", "mxnet"): config.kvstore == "dist_async",
+        ("gradient_compression", "mxnet"): config.gradient_compression,
+        ("dtype: bfloat16", "torch"): config.dtype == "bfloat16",
+        ("compile: true", "torch"): config.compile,
+        ("a job under torchrun", "torch"): "TORCHELASTIC_RUN_ID" in os.environ,
+    }
+    return {thing: name for (thing, name), wished in wishes.items() if wished}
+
+
+def _check_limits(loaded: LoadedConfig, backend: Backend, devices: list[Device], placement: Placement) -> None:
     config = loaded.config
     with loaded.blaming("dtype"):
-        if config.dtype == "float16" and devices[0].kind == "cpu":
-            raise InputError("float16 needs a GPU, since MXNet has no float16 convolution for the CPU; use float32")
+        if config.dtype == "float16" and devices[0].kind == "cpu" and backend.name == "mxnet":
+            raise InputError(
+                "float16 needs a GPU, since MXNet has no float16 convolution for the CPU; use float32, or --backend torch"
+            )
         if config.dtype == "float16" and (config.gradient_compression or config.kvstore == "dist_async"):
             raise InputError("float16 works with neither gradient_compression nor dist_async; use float32")
     with loaded.blaming("gradient_compression"):

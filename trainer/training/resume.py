@@ -12,7 +12,7 @@ from symbols.graph import Graph
 from trainer.checkpoints.run_folder import RunFolder
 from trainer.checkpoints.state import Progress, Saved
 from trainer.checkpoints.store import Entry
-from trainer.config.document import read_document
+from trainer.config.document import flattened, read_document
 from trainer.config.loader import as_plain_data
 from trainer.training.live_run import LiveRun
 
@@ -62,20 +62,13 @@ def _config_changes(folder: RunFolder, new: dict[str, Any]) -> Iterator[str]:
     if not folder.config.exists():
         return
     try:
-        before, after = _flattened(read_document(folder.config).values), _flattened(new)
+        before, after = flattened(read_document(folder.config).values), flattened(new)
     except InputError as error:
         yield f"the old config cannot be compared ({error})"
         return
     for key in {**before, **after}:
         if before.get(key) != after.get(key):
             yield f"{key}: {before.get(key, 'unset')} -> {after.get(key, 'unset')}"
-
-
-def _flattened(section: dict[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat = {}
-    for key, value in section.items():
-        flat.update(_flattened(value, f"{prefix}{key}.") if isinstance(value, dict) else {prefix + key: value})
-    return flat
 
 
 def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Saved) -> str:

@@ -71,13 +71,16 @@ def train(
 
 
 def describe_plan(plan: Plan) -> str:
-    """The data and the devices, in two lines."""
+    """The data, the backend and the devices, a line each."""
     info, val, team = plan.data.info, plan.data.val, plan.team
     data = [f"{info.samples:,} training samples", f"{val.info.samples:,} for validation" if val else "no validation"]
     data += [f"{info.num_classes} classes"] if info.num_classes else []
     machine = [", ".join(map(str, plan.devices)), f"{plan.threads} thread(s) each"]
     machine += filter(None, [f"{team.workers} workers" if team.workers > 1 else "", team.exchange])
-    return f"Data: {', '.join(data)}; {plan.schedule.updates_per_epoch:,} steps an epoch\nDevices: {'; '.join(machine)}"
+    return (
+        f"Data: {', '.join(data)}; {plan.schedule.updates_per_epoch:,} steps an epoch\n"
+        f"Backend: {plan.choice}\nDevices: {'; '.join(machine)}"
+    )
 
 
 @contextlib.contextmanager

@@ -25,7 +25,7 @@ from trainer.backends.mxnet.learner import MxnetLearner
 
 
 class MxnetBackend:
-    name = "mxnet"
+    name, version = "mxnet", mx.__version__
     devices = staticmethod(choose_devices)
     accept = staticmethod(symbols.accept)
     shapes = staticmethod(symbols.infer_shapes)

@@ -69,7 +69,7 @@ def explaining(graph: Graph, shapes: Mapping[str, Shape], where: str) -> Iterato
     except (mx.MXNetError, RuntimeError) as error:
         given = ", ".join(f"{name} {tuple(shape)}" for name, shape in shapes.items())
         message = re.sub(r"^.*?Error in operator (\S+): ", r"layer \1: ", engine_message(error))
-        raise InputError(f"{where} does not fit {given}: {message}{_pooling_hint(graph, shapes)}") from None
+        raise InputError(f"{where} does not fit {given}: {message}") from None
 
 
 def engine_message(error: Exception) -> str:
@@ -86,19 +86,3 @@ def _quietly() -> Iterator[None]:
     with contextlib.redirect_stdout(io.StringIO()), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         yield
-
-
-def _pooling_hint(graph: Graph, shapes: Mapping[str, Shape]) -> str:
-    """Early MXNet rounded pooled sizes up, and later ones round down. Say so if rounding up fixes the network."""
-    if not (undecided := {n.name for n in graph.layers if n.op == "Pooling" and "pooling_convention" not in n.attrs}):
-        return ""
-    graph = graph.rewrite(lambda node: node.with_attrs(pooling_convention="full") if node.name in undecided else None)
-    try:
-        with _quietly():
-            symbol_of(graph).infer_shape_partial(**shapes)
-    except mx.MXNetError:
-        return ""
-    return (
-        ". It fits when pooling rounds sizes up, as early MXNet did: if the symbol file is that old, "
-        'add "pooling_convention": "full" to the parameters of each Pooling node'
-    )
