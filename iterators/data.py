@@ -1,5 +1,6 @@
 """The config section `data`, and the training and validation data that it opens."""
 
+import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
@@ -7,19 +8,26 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from iterators.datasets.known import DATASETS, ensure_dataset
+from iterators.folders.listing import find_parts
+from iterators.images.preprocessing import Preprocessing
 from iterators.mixing import MixingOptions, mix
+from iterators.normalisation import normalised_as, normalised_by_default, warn_if_unlike
 from iterators.prefetch import prefetched
 from iterators.registry import SOURCES
+from iterators.sampling import Split
 from iterators.source import Batch, DataInfo, Source, SourceContext
 from mxbase.components import Component, absolute, one_of
 from mxbase.errors import did_you_mean
+from mxbase.files import user_path
 from mxbase.options import Options
 from mxbase.usercode import is_reference
 
+FOLDER = "image_folder"
 _MIXING_STREAM = 0x6D6978  # keeps its random numbers apart from those that sources draw from the same seed
+log = logging.getLogger("mxtrain")
 SourceSection = Annotated[
     Component, one_of({name: source.options_type for name, source in SOURCES.items()}, user_code=True)
 ]
@@ -51,6 +59,19 @@ class DataOptions(Options):
     )
     train: SourceSection = Field(description="The training data: a built-in type, or `file.py:Class` for a DataIter.")
     val: SourceSection | None = Field(None, description="The validation data, scored after each epoch.")
+    val_split: float | None = Field(
+        None,
+        gt=0,
+        lt=1,
+        description="Without `val` or a validation folder, hold out this share of each class of `train`.",
+    )
+    val_split_seed: int | None = Field(None, ge=0, description="Decides what is held out. Default: the run's seed.")
+
+    @model_validator(mode="after")
+    def _can_be_split(self) -> Any:
+        if self.val_split and not self.val and not hasattr(self.train.options, "unaugmented"):
+            raise ValueError("val_split works for image_folder, image_record and array; for this data give val")
+        return self
 
 
 def open_source(section: Component, context: SourceContext) -> Source:
@@ -62,9 +83,12 @@ def open_source(section: Component, context: SourceContext) -> Source:
     return SOURCES[section.type](section.options, context)
 
 
-def context_for(options: DataOptions, *, training: bool, **rest: Any) -> SourceContext:
+def context_for(options: DataOptions, *, training: bool, seed: int = 0, **rest: Any) -> SourceContext:
     """What a config's source is told. `rest` are the other fields of `SourceContext`."""
-    return SourceContext(options.batch_size, training, Path(options.root), num_classes=options.num_classes, **rest)
+    split_seed = seed if options.val_split_seed is None else options.val_split_seed
+    split = Split(options.val_split, split_seed) if options.val_split and not options.val else None
+    root = Path(options.root)
+    return SourceContext(options.batch_size, training, root, seed, num_classes=options.num_classes, split=split, **rest)
 
 
 @dataclass(frozen=True)
@@ -83,7 +107,15 @@ class Data:
 
     def description(self) -> dict[str, Any]:
         """What `run.json` keeps, so that `predict` can prepare an image as validation does."""
-        return asdict(replace(self.info, preprocessing=(self.val or self.train).info.preprocessing))
+        marks = {"fingerprint": self.train.fingerprint, "val_fingerprint": self.val.fingerprint if self.val else ""}
+        return asdict(replace(self.info, preprocessing=(self.val or self.train).info.preprocessing)) | marks
+
+    def plain_training(self) -> Source:
+        """The training samples, each once and as validation would see them, where the source can do that."""
+        if not hasattr(self.train.options, "unaugmented"):
+            return self.train
+        context = replace(self.train.context, inherited=_main_preprocessing(self.train.info))
+        return type(self.train)(self.train.options.unaugmented(), context)
 
     def training_batches(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
         """This worker's batches of an epoch, from batch number `start` on."""
@@ -102,9 +134,10 @@ class Data:
 
     def _mixed(self, batches: Iterator[Batch], epoch: int, start: int) -> Iterator[Batch]:
         context = self.train.context
+        channels_last = {name for name, steps in self.train.info.preprocessing.items() if steps.channels_last}
         for index, batch in enumerate(batches, start):
             seeds = [context.seed, epoch, index, context.rank, _MIXING_STREAM]
-            yield mix(batch, self.mixing, np.random.default_rng(seeds))
+            yield mix(batch, self.mixing, np.random.default_rng(seeds), channels_last)
 
 
 def open_data(
@@ -113,17 +146,79 @@ def open_data(
     *,
     barrier: Callable[[], object],
     blaming: Callable[..., AbstractContextManager[None]],
+    pretrained: Preprocessing | None = None,
     **facts: Any,
 ) -> Data:
-    """Open a run's sources. `facts` are fields of `SourceContext`; `blaming` takes the path of a config key."""
-    context = context_for(options, training=True, **facts)
+    """Open a run's sources. `facts` are fields of `SourceContext`; `blaming` takes the path of a config key.
+
+    What a source leaves open about its images, it takes from `pretrained`.
+    """
+    context = context_for(options, training=True, inherited=pretrained, **facts)
     # The first worker goes ahead, so that a shared folder is prepared once.
     for turn in (True, False) if options.dataset else ():
         if options.dataset and (context.rank == 0) == turn:
             ensure_dataset(options.dataset, context.root)
         barrier()
+    if options.val and options.val_split:
+        log.warning("data.val_split is not used, since data.val is given; set one of them to null")
     with blaming("data", "train"):
-        train = open_source(options.train, context)
-    with blaming("data", "val"):
-        context = replace(context, training=False, num_classes=options.num_classes or train.info.num_classes)
-        return Data(train, open_source(options.val, context) if options.val else None, mixing)
+        section = normalised_by_default(options.train, pretrained)
+        train = open_source(section, context)
+    with blaming("data", "val" if options.val else "train"):
+        steps = _main_preprocessing(train.info)
+        section_of_val = _validation_section(options.model_copy(update={"train": section}))
+        if section_of_val is None:
+            return Data(train, None, mixing)
+        if options.val and (pretrained or section.type == FOLDER):
+            section_of_val = normalised_by_default(section_of_val, steps)
+        val = open_source(section_of_val, _as_validation(context, train.info))
+    if options.val:
+        warn_if_unlike(train, val)
+    return Data(train, val, mixing)
+
+
+def open_validation(options: DataOptions, trained: DataInfo, **facts: Any) -> Source | None:
+    """What a finished run validated on, if anything, with the classes and normalisation of its notes `trained`."""
+    if options.dataset:
+        ensure_dataset(options.dataset, Path(options.root))
+    if (section := _validation_section(options)) is None:
+        return None
+    context = _as_validation(context_for(options, training=False, **facts), trained)
+    source = open_source(normalised_as(section, context.inherited), context)
+    if trained.val_fingerprint not in ("", source.fingerprint):
+        risk = ", so samples that were trained on may now be held out" if context.split else ""
+        log.warning("the validation data in %s has changed since the run%s", options.root, risk)
+    return source
+
+
+def open_watched(options: DataOptions, trained: DataInfo, **facts: Any) -> Source:
+    """The source whose first batch a finished run probed."""
+    context = context_for(options, training=True, inherited=_main_preprocessing(trained), **facts)
+    return open_validation(options, trained, **facts) or open_source(
+        normalised_as(options.train, context.inherited), context
+    )
+
+
+def _validation_section(options: DataOptions) -> Component | None:
+    train = options.train
+    if options.val:
+        return options.val
+    if options.val_split or (
+        train.type == FOLDER and find_parts(Path(options.root) / user_path(train.options.path))[1]
+    ):
+        return Component(train.type, train.options.unaugmented())
+    return None
+
+
+def _as_validation(context: SourceContext, trained: DataInfo) -> SourceContext:
+    return replace(
+        context,
+        training=False,
+        num_classes=context.num_classes or trained.num_classes,
+        class_names=trained.class_names,
+        inherited=_main_preprocessing(trained),
+    )
+
+
+def _main_preprocessing(info: DataInfo) -> Preprocessing | None:
+    return next(iter(info.preprocessing.values()), None)

@@ -1,5 +1,6 @@
 """Cutout and mixup, on finished training batches from any source."""
 
+from collections.abc import Container
 from dataclasses import replace
 
 import numpy as np
@@ -16,8 +17,8 @@ class MixingOptions(Options):
     mixup: float = Field(0, ge=0, description="Blend each sample with another; this is the paper's alpha, such as 0.2.")
 
 
-def mix(batch: Batch, options: MixingOptions, random: np.random.Generator) -> Batch:
-    """A new batch with the same labels."""
+def mix(batch: Batch, options: MixingOptions, random: np.random.Generator, channels_last: Container[str] = ()) -> Batch:
+    """A new batch with the same labels. The inputs named in `channels_last` are height x width x channels."""
     data = batch.data
     rows = len(next(iter(data.values())))
     if options.mixup:
@@ -25,17 +26,26 @@ def mix(batch: Batch, options: MixingOptions, random: np.random.Generator) -> Ba
         # both samples and labels by Beta(a, a). So labels stay whole, and any loss head works.
         shares = random.beta(options.mixup + 1, options.mixup, rows).astype(np.float32)
         partners = random.permutation(rows)
-        data = {name: (array.T * shares + array[partners].T * (1 - shares)).T for name, array in data.items()}
+        data = {name: _blended(array, partners, shares) for name, array in data.items()}
     if options.cutout:
         centres = random.random((rows, 2))
-        data = {
-            name: _cut(array, centres, options.cutout) if array.ndim == 4 else array for name, array in data.items()
-        }
+        data = {name: array.copy() if array.ndim == 4 and not options.mixup else array for name, array in data.items()}
+        for name, array in data.items():
+            if array.ndim == 4:
+                _cut(np.moveaxis(array, 3, 1) if name in channels_last else array, centres, options.cutout)
     return replace(batch, data=data)
 
 
-def _cut(images: np.ndarray, centres: np.ndarray, side: int) -> np.ndarray:
-    images = images.copy()
-    for image, (top, left) in zip(images, (centres * images.shape[2:]).astype(int) - side // 2, strict=True):
-        image[:, max(top, 0) : top + side, max(left, 0) : left + side] = 0
-    return images
+def _blended(array: np.ndarray, partners: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    # With one long inner loop, and no third array.
+    blend = array.reshape(len(array), -1) * shares[:, None]
+    others = array.reshape(len(array), -1).take(partners, axis=0)
+    others *= 1 - shares[:, None]
+    blend += others
+    return blend.reshape(array.shape)
+
+
+def _cut(images: np.ndarray, centres: np.ndarray, side: int) -> None:
+    corners = (centres * images.shape[2:]).astype(int) - side // 2
+    for row, (top, left, bottom, right) in enumerate(np.hstack([corners.clip(0), corners + side]).tolist()):
+        images[row, :, top:bottom, left:right] = 0

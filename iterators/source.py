@@ -1,14 +1,17 @@
 """What the trainer asks of any kind of data. Plain NumPy."""
 
 import abc
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
 
+from iterators.fingerprint import digest
 from iterators.images.preprocessing import Preprocessing
+from iterators.sampling import Split
 from mxbase.options import Options
 
 Shape = tuple[int, ...]
@@ -19,6 +22,7 @@ class Batch:
     """Named float32 arrays of `batch_size` rows each, which the source never writes to again.
 
     The first `len(ids)` rows count. The rest repeat real samples to fill the batch, and no metric may see them.
+    `ids` are whole numbers, or file names.
     """
 
     data: dict[str, np.ndarray]
@@ -39,17 +43,31 @@ class SourceContext:
     num_classes: int | None = None  # when the config states it, or for validation when training found it
     on_gpu: bool = False
     backend: str = "mxnet"
+    split: Split | None = None  # the source keeps only its own side of it
+    class_names: tuple[str, ...] = ()  # for validation: training's, by which labels are renumbered
+    inherited: Preprocessing | None = None  # a pretrained model's, or for validation that of training
+    shared: dict[Any, Any] = field(default_factory=dict, compare=False)  # what one source has read for the other
+
+    def shuffles(self, option: bool | None) -> bool:
+        """Whether each epoch has its own order, given a source's option `shuffle`."""
+        return self.training if option is None else option
 
     def steps(self, samples: int) -> int:
         """Batches in an epoch: the same on every worker, and enough to show each sample once."""
         return -(-samples // (self.batch_size * self.workers))
 
     def plan(self, samples: int, epoch: int, shuffle: bool) -> list[tuple[np.ndarray, int]]:
+        """`deal` for an epoch that shows each sample once."""
+        return self.deal(
+            np.random.default_rng([self.seed, epoch]).permutation(samples) if shuffle else np.arange(samples)
+        )
+
+    def deal(self, order: np.ndarray) -> list[tuple[np.ndarray, int]]:
         """For each of this worker's batches, its `batch_size` sample indices and how many of them count.
 
         Workers cut consecutive pieces from one order, so together they see the batches of one larger worker.
         """
-        order = np.random.default_rng([self.seed, epoch]).permutation(samples) if shuffle else np.arange(samples)
+        samples = len(order)
         stride = self.batch_size * self.workers
         filled = np.resize(order, self.steps(samples) * stride)
         return [
@@ -72,6 +90,8 @@ class DataInfo:
     variable_size: bool = False
     preprocessing: Mapping[str, Preprocessing] = field(default_factory=dict)  # for the inputs that are images
     inexact: str = ""  # why batches do not repeat from the seed, when they do not
+    fingerprint: str = ""  # in a run's notes: `Source.fingerprint` of its training data,
+    val_fingerprint: str = ""  # and of its validation data
 
 
 class Source(abc.ABC):
@@ -88,6 +108,20 @@ class Source(abc.ABC):
     def steps(self) -> int:
         """How many batches `batches` yields from the start of an epoch."""
         return self.context.steps(self.info.samples)
+
+    @property
+    def normalisation(self) -> dict[str, tuple[tuple[float, ...], tuple[float, ...]]]:
+        """The mean and std of each input that has them."""
+        return {name: (steps.mean_image or steps.mean, steps.std) for name, steps in self.info.preprocessing.items()}
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """A digest of the labels and of the samples, or of some of them if they are many; see `content`."""
+        return digest(self.content())
+
+    @abc.abstractmethod
+    def content(self) -> Iterable[bytes | np.ndarray]:
+        """What tells this data from other data, quick to read, and the same wherever the files lie."""
 
     @abc.abstractmethod
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:

@@ -6,12 +6,13 @@ import logging
 import random
 import threading
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from iterators.classes import MAX_CLASSES
+from iterators.fingerprint import digest
 from iterators.source import Batch, DataInfo, Shape, Source, SourceContext
 from mxbase.errors import InputError
 from mxbase.usercode import blaming, call_with_options, load_reference
@@ -39,16 +40,21 @@ class UserSource(Source):
             )
         iterator = self._construct()
         with blaming(reference):
-            self._data_names = [entry[0] for entry in iterator.provide_data]
+            provided = list(iterator.provide_data)  # it may be a zip, which can be read only once
+            self._data_names, self._declared_rows = [entry[0] for entry in provided], provided[0][1][0]
             self._label_names = [entry[0] for entry in iterator.provide_label or []]
         self._classes = {name: _LabelTally() for name in self._label_names}
         self._batch_count, self._warned = 0, False
+        self._checksums: list[str] = []
         self.info = self._survey(iterator)
         self._idle: list[tuple[Any, int]] = [(iterator, 0)]  # each with the last epoch it began; 0 is the count
 
     @property
     def steps(self) -> int:
         return -(-self._batch_count // self.context.workers)
+
+    def content(self) -> list[bytes]:
+        return [repr((self.info.samples, self.info.class_counts, self._checksums)).encode()]
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         iterator = self._begin(epoch)
@@ -79,7 +85,9 @@ class UserSource(Source):
             self._seed(0, 0)
             iterator = call_with_options(self._reference, self._class, options, offered)
         missing = [name for name in ("provide_data", "provide_label", "reset") if not hasattr(iterator, name)]
-        if missing := missing + ["next"] * (not hasattr(iterator, "next") and not hasattr(iterator, "__next__")):
+        if not any(hasattr(iterator, name) for name in ("next", "__next__", "__iter__")):
+            missing.append("next")
+        if missing:
             raise InputError(f"{self._reference} has no {' or '.join(missing)}, so it is not a DataIter")
         return iterator
 
@@ -104,7 +112,9 @@ class UserSource(Source):
         return iterator
 
     def _read(self, iterator: Any, epoch: int) -> Iterator[Batch]:
-        fetch = getattr(iterator, "next", None) or iterator.__next__
+        with _global_random, blaming(self._reference):
+            self._seed(epoch, 0)
+            fetch = _fetcher(iterator)
         first = 0
         for step in itertools.count(1):
             with _global_random, blaming(self._reference):
@@ -140,7 +150,9 @@ class UserSource(Source):
         elif hasattr(raw, "data") and hasattr(raw, "label"):
             values = [*_listed(raw.data), *_listed(raw.label)]
         else:
-            raise InputError(f"{self._reference}: next() returned {type(raw).__name__}; return an mx.io.DataBatch")
+            raise InputError(
+                f"{self._reference}: next() returned {type(raw).__name__}; return arrays by name, or a DataBatch"
+            )
         if len(values) != len(names):
             raise InputError(f"{self._reference} provides {', '.join(names)}, but a batch has {len(values)} of them")
         # Copies, because iterators often fill the same buffers again.
@@ -178,11 +190,13 @@ class UserSource(Source):
             for name, array in batch.labels.items():
                 self._classes[name].add(array[: len(batch.ids)], samples)
             samples += len(batch.ids)
+            if hasattr(iterator, "set_epoch"):  # others do not promise to give the same batches again
+                self._checksums.append(digest([*batch.data.values(), *batch.labels.values()]))
         if not samples:
             raise InputError(f"{self._reference} gave no samples")
         # Filling every small batch with repeats would change the training without a word.
-        if 0 < (declared := iterator.provide_data[0][1][0]) < self.context.batch_size and self._batch_count > 1:
-            raise InputError(self._wrong_batch_size(declared))
+        if 0 < self._declared_rows < self.context.batch_size and self._batch_count > 1:
+            raise InputError(self._wrong_batch_size(self._declared_rows))
         largest = {name: tuple(map(max, zip(*seen, strict=False))) for name, seen in shapes.items()}
         ignore_label = self.options.get("ignore_label", getattr(iterator, "ignore_label", None))
         if not isinstance(ignore_label, int | None):
@@ -240,6 +254,14 @@ class _LabelTally:
         return {
             int(value): n for value, n in self._counts.items() if value != ignore_label and 0 <= value < MAX_CLASSES
         }
+
+
+def _fetcher(iterator: Any) -> Callable[[], Any]:
+    """What gives the next batch. Many of MXNet's examples write `__iter__` and inherit a `next` that ends at once."""
+    fetch = getattr(iterator, "next", None) or getattr(iterator, "__next__", None)
+    if fetch is None or inspect.isgeneratorfunction(getattr(iterator, "__iter__", None)):
+        return iter(iterator).__next__
+    return fetch
 
 
 def _listed(arrays: Any) -> list[Any]:

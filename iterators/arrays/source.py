@@ -1,6 +1,7 @@
 """The `array` source: named arrays from one `.npz` file, held in memory."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from pydantic import Field, PositiveInt
@@ -55,33 +56,34 @@ class ArraySource(Source):
             for name, array in self._arrays.items()
         }
         pixels = [name for name in options.inputs if self._arrays[name].dtype == np.uint8] or [next(iter(shapes))]
-        self._normalisers, preprocessing = {}, {}
+        self._normalisers, self._normalisation, preprocessing = {}, {}, {}
         for name in pixels:
-            mean, std = options.normalisation(shapes[name][0] if shapes[name] else 1, self._name(name))
-            self._normalisers[name] = Normaliser(mean, std, shapes[name])
+            self._normalisation[name] = options.normalisation(shapes[name][0] if shapes[name] else 1, self._name(name))
+            self._normalisers[name] = Normaliser(*self._normalisation[name], shapes[name])
             if self._arrays[name].dtype == np.uint8 and len(shapes[name]) == 3 and shapes[name][0] in _IMAGE_CHANNELS:
                 # An image file of another size is first brought to the size of the stored images.
                 whole = self._arrays[name].shape[1:]
                 scaling = {"resize": min(whole[1:]), "pad": options.pad if whole != shapes[name] else 0}
                 preprocessing[name] = options.preprocessing(shapes[name], self._name(name), **scaling)
-        # Whole-numbered floats may be regression targets, so they count as classes only when nothing else does.
-        likeliest = sorted(
-            options.labels, key=lambda name: (name != "softmax_label", self._arrays[name].dtype.kind == "f")
-        )
-        classes = next((self._arrays[name] for name in likeliest if self._holds_classes(name)), None)
-        kept = [str(name) for name in stored.get("class_names", np.array([])).astype(str).flat]
+                shapes[name] = preprocessing[name].input_shape
+        if options.channels_last and not preprocessing:
+            raise InputError(f"{self._path}: channels_last is for uint8 images; other arrays are fed as they are saved")
+        classes = self._choose_rows([str(name) for name in stored.get("class_names", np.array([])).astype(str).flat])
         self.info = DataInfo(
             inputs={name: shapes[name] for name in options.inputs},
             labels={name: shapes[name] for name in options.labels},
-            samples=len(self._arrays[pixels[0]]),
+            samples=len(self._rows),
             ignore_label=options.ignore_label,
             preprocessing=preprocessing,
-            **(
-                {"num_classes": context.num_classes}
-                if classes is None
-                else describe_classes(classes, context, options.class_names, kept, options.ignore_label)
-            ),
+            **classes,
         )
+
+    @property
+    def normalisation(self) -> dict[str, tuple[tuple[float, ...], tuple[float, ...]]]:
+        return self._normalisation
+
+    def content(self) -> list[np.ndarray]:
+        return list(self._arrays.values())
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         options, samples = self.options, self.info.samples
@@ -95,18 +97,43 @@ class ArraySource(Source):
             else:
                 values = self._arrays[name].take(rows, axis=0)
             if name in self._normalisers:
-                return self._normalisers[name](values)
+                values = self._normalisers[name](values)
+                return self.info.preprocessing[name].laid_out(values) if name in self.info.preprocessing else values
             return values.astype(np.float32, order="C", copy=False)
 
-        for rows, count in self.context.plan(samples, epoch, options.shuffles(self.context))[start:]:
+        for rows, count in self.context.plan(samples, epoch, self.context.shuffles(options.shuffle))[start:]:
             data = {name: take(name, rows) for name in options.inputs}
-            yield Batch(data, {name: take(name, rows) for name in options.labels}, rows[:count])
+            yield Batch(data, {name: take(name, rows) for name in options.labels}, self._rows[rows[:count]])
 
     def check_labels(self, label: str, num_classes: int) -> None:
         ignore_label = self.options.ignore_label
-        check_classes(self._arrays[label], num_classes, lambda row: f"{self._name(label)}, row {row}", ignore_label)
+        check_classes(
+            self._arrays[label], num_classes, lambda row: f"{self._name(label)}, row {self._rows[row]}", ignore_label
+        )
         if label in self._fills and self.options.pad and ignore_label is None:
             raise InputError(f"{self._name(label)}: pad would give the border the class 0; set ignore_label")
+
+    def _choose_rows(self, kept_names: list[str]) -> dict[str, Any]:
+        """Keep this source's side of a split, number its classes as training does, and describe them."""
+        options, context, arrays = self.options, self.context, self._arrays
+        # Whole-numbered floats may be regression targets, so they count as classes only when nothing else does.
+        likeliest = sorted(options.labels, key=lambda name: (name != "softmax_label", arrays[name].dtype.kind == "f"))
+        label = next((name for name in likeliest if self._holds_classes(name)), None)
+        self._rows = np.arange(len(next(iter(arrays.values()))))
+        if context.split:
+            self._rows = context.split.rows(arrays[label] if label else 0 * self._rows, context.training, self._path)
+        fields = {"num_classes": context.num_classes}
+        if label:
+            classes = describe_classes(
+                *(arrays[label], context, options.class_names, kept_names, self._path),
+                ignore_label=options.ignore_label,
+                rows=self._rows if context.split else None,
+                renumber=arrays[label].ndim != 2,  # a row of numbers may mark classes by its columns
+            )
+            arrays[label], fields = classes.renumbered(arrays[label]), classes.fields
+        if context.split:
+            self._arrays = {name: array[self._rows] for name, array in arrays.items()}
+        return fields
 
     def _name(self, name: str) -> str:
         return f"{self._path}: array {self._stored_names[name]!r}"

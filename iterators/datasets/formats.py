@@ -17,7 +17,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from iterators.images.decoding import IMAGE_SUFFIXES, decode_image, engine_decodes, find_images
+from iterators.images.decoding import IMAGE_SUFFIXES, decode_image, find_images, for_mxnet
 from mxbase.errors import InputError
 
 MAX_UNPACKED_BYTES = 2 << 30
@@ -41,10 +41,10 @@ class Sample(NamedTuple):
 
     def encoded(self) -> bytes:
         """What goes into a record. Neither kind loses anything."""
-        pixels = decode_image(self.image, 3, self.where) if isinstance(self.image, bytes) else self.image
-        if isinstance(self.image, bytes) and engine_decodes(self.image):
-            return self.image
-        return cv2.imencode(".png", pixels[:, :, ::-1])[1].tobytes()
+        if isinstance(self.image, bytes):
+            decode_image(self.image, 3, self.where)  # to prove that it can be
+            return for_mxnet(self.image, self.where)
+        return cv2.imencode(".png", self.image[:, :, ::-1])[1].tobytes()
 
 
 class Dataset(NamedTuple):

@@ -7,12 +7,22 @@ from numpy.lib.stride_tricks import sliding_window_view
 from pydantic import BeforeValidator, Field, PositiveFloat, model_validator
 
 from iterators.images.preprocessing import Preprocessing
-from iterators.source import SourceContext
 from mxbase.errors import InputError
 from mxbase.options import Names, Options
 
 AS_LIST = BeforeValidator(lambda value: value if isinstance(value, list | tuple) else [value])
 AS_TEXT = BeforeValidator(lambda value: [str(name) for name in value] if isinstance(value, list) else value)
+CROPPED_SHARE = 0.875  # of the shorter edge: the centre crop that matches random crops in scale
+CHANNELS_LAST = "Feed images as height x width x channels; `data_shape` still starts with the channels."
+
+
+def one_a_channel(name: str, values: tuple[float, ...], channels: int, where: object) -> tuple[float, ...]:
+    """The option `name`, which may hold one value for all the channels."""
+    if len(set(values)) == 1:
+        return (float(values[0]),) * channels
+    if len(values) != channels:
+        raise InputError(f"{where}: {name} has {len(values)} values for {channels} channel(s); give one a channel")
+    return tuple(map(float, values))
 
 
 class ImageOptions(Options):
@@ -42,6 +52,7 @@ class ImageOptions(Options):
     std_b: float = Field(1, gt=0, description="Divides the blue channel.")
     std_a: float = Field(1, gt=0, description="Divides the alpha channel.")
     scale: float = Field(1, gt=0, description="Multiplies the normalised values.")
+    channels_last: bool = Field(False, description=CHANNELS_LAST)
 
     @model_validator(mode="after")
     def _one_spelling(self) -> Any:
@@ -50,18 +61,18 @@ class ImageOptions(Options):
                 raise ValueError(f"give either {name} or {name}_r, {name}_g and {name}_b, not both")
         return self
 
-    def shuffles(self, context: SourceContext) -> bool:
-        """Whether each epoch has its own order."""
-        return context.training if self.shuffle is None else self.shuffle
+    def changed(self, names: tuple[str, ...]) -> list[str]:
+        """Those of the options `names` that do not have their default."""
+        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+
+    def unaugmented(self) -> Any:
+        """The same samples, in order and as validation sees them."""
+        return self.model_copy(update={"rand_crop": False, "rand_mirror": False, "shuffle": False})
 
     def per_channel(self, name: str, channels: int, where: object) -> tuple[float, ...]:
         """`mean` or `std`, whichever way it was written, as one value a channel."""
         values = getattr(self, name) or tuple(getattr(self, f"{name}_{channel}") for channel in "rgba")[:channels]
-        if len(set(values)) == 1:
-            return (float(values[0]),) * channels
-        if len(values) != channels:
-            raise InputError(f"{where}: {name} has {len(values)} values for {channels} channel(s); give one a channel")
-        return tuple(map(float, values))
+        return one_a_channel(name, values, channels, where)
 
     def normalisation(self, channels: int, where: object) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """The mean and std that give input = (pixel - mean) / std, with `scale` folded in."""
@@ -71,7 +82,7 @@ class ImageOptions(Options):
     def preprocessing(self, shape: Any, where: object, **scaling: Any) -> Preprocessing:
         """What these options do to an image apart from augmenting it. `scaling` are further fields."""
         fields = {"pad": self.pad, "fill_value": self.fill_value, "mirror": self.mirror, **scaling}
-        return Preprocessing(shape, *self.normalisation(shape[0], where), **fields)
+        return Preprocessing(shape, *self.normalisation(shape[0], where), channels_last=self.channels_last, **fields)
 
 
 class Placement(NamedTuple):

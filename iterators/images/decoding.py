@@ -1,26 +1,25 @@
-"""Finding and decoding images, with the checks that OpenCV and MXNet leave out."""
+"""Finding and decoding images: upright, without alpha unless it is asked for, and by the top 8 of 16 bits."""
 
-import io
 import os
-import warnings
 from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import Image
 
+from iterators.images.headers import Header, opened, read_header
 from mxbase.errors import InputError
 
-MAX_PIXELS = 100_000_000
 MAX_IMAGE_BYTES = (1 << 29) - 1024  # what a record can hold
-IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
-JPEG_END = b"\xff\xd9"
-PNG_END = b"IEND\xaeB`\x82"
-_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
-
-# Pillow warns a little below our own limit, and about metadata that we never read, without naming the file.
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
-warnings.filterwarnings("ignore", category=UserWarning, module="PIL")
+IMAGE_SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".pgm")
+# OpenCV blends a TIFF's alpha into its colours, and its versions disagree on the rest of these two formats.
+_PILLOW_DECODES = ("TIFF", "WEBP")
+_JPEG_REDUCTIONS = {
+    1: 0,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,
+}
+_GREY_WEIGHTS = np.array([3737, 19234, 9797], np.int32)  # libpng's for blue, green and red, of 2 ** 15
 
 
 def find_images(folder: Path, suffixes: tuple[str, ...] = IMAGE_SUFFIXES, *, recursive: bool = True) -> list[Path]:
@@ -54,27 +53,73 @@ def read_image_bytes(path: Path) -> bytes:
         raise InputError(f"{path}: this locale cannot name the file; set PYTHONUTF8=1") from None
 
 
-def decode_image(content: bytes, channels: int, where: str) -> np.ndarray:
-    """Encoded bytes as height x width x `channels` uint8: grey, RGB or RGBA. `where` names them in errors."""
+def decode_image(
+    content: bytes, channels: int, where: str, header: Header | None = None, shrink: float = 1
+) -> np.ndarray:
+    """Encoded bytes as height x width x `channels` uint8: grey, RGB or RGBA. `where` names them in errors.
+
+    The image is halved as often as fits into the factor `shrink`, which a JPEG decoder does almost for free.
+    """
     if channels not in (1, 3, 4):
         raise InputError(f"{where}: an image has 1, 3 or 4 channels, not {channels}")
-    check_image(content, where)
-    return decode_pixels(content, channels, where)
+    header = header or read_header(content, where, verify=False)
+    if channels == 4 or header.format in _PILLOW_DECODES:
+        image = _with_channels(decode_stored(content, where, header), channels, where)
+    else:
+        reduction = max(each for each in _JPEG_REDUCTIONS if each <= max(shrink, 1)) if header.format == "JPEG" else 1
+        mode = cv2.IMREAD_COLOR if channels == 3 else cv2.IMREAD_GRAYSCALE
+        image = _by_opencv(content, mode | cv2.IMREAD_IGNORE_ORIENTATION | _JPEG_REDUCTIONS[reduction], where)
+        image, shrink = turned(image, header.orientation), shrink / reduction
+    while shrink >= 2 and min(image.shape[:2]) >= 2:
+        image, shrink = cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA), shrink / 2
+    return swap_red_and_blue(image)
 
 
-def decode_pixels(content: bytes, channels: int, where: str) -> np.ndarray:
-    """`decode_image` for bytes that have already passed `check_image`."""
-    mode = {1: cv2.IMREAD_GRAYSCALE, 3: cv2.IMREAD_COLOR, 4: cv2.IMREAD_UNCHANGED}[channels]
-    image = decode_checked(content, mode, where)
-    if channels == 1:
-        return image[:, :, None]
-    if channels == 4 and (image.shape[2:] != (4,) or image.dtype != np.uint8):
-        raise InputError(f"{where}: 4 channels are wanted, but this is not an 8-bit image with alpha; use 3 or 1")
-    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if channels == 3 else cv2.COLOR_BGRA2RGBA)
+def decode_stored(content: bytes, where: str, header: Header | None = None) -> np.ndarray:
+    """The upright image with the file's own channels and number type, in OpenCV's order: grey, BGR or BGRA."""
+    header = header or read_header(content, where, verify=False)
+    if header.format not in _PILLOW_DECODES:
+        return turned(_by_opencv(content, cv2.IMREAD_UNCHANGED, where), header.orientation)
+    with opened(content, where) as image:
+        if image.mode.startswith("I;16"):
+            values = np.asarray(image).astype(np.uint16)
+        elif image.mode in ("I", "F"):
+            values = np.asarray(image).astype(np.float32)
+        elif image.mode in ("1", "L"):
+            values = np.array(image.convert("L"))
+        else:
+            values = swap_red_and_blue(
+                np.asarray(image.convert("RGBA" if image.mode in ("RGBA", "LA", "PA") else "RGB"))
+            )
+    return turned(values, header.orientation)
 
 
-def decode_checked(content: bytes, mode: int, where: str) -> np.ndarray:
-    """What OpenCV makes of bytes that passed `check_image`, in its own channel order."""
+def turned(pixels: np.ndarray, orientation: int) -> np.ndarray:
+    """Pixels as they are meant to be seen, given their EXIF orientation."""
+    if orientation == 1:
+        return pixels
+    if orientation > 4:
+        pixels = cv2.transpose(pixels)
+    axis = (None, 1, -1, 0)[(orientation - 1) % 4]
+    return pixels if axis is None else cv2.flip(pixels, axis)
+
+
+def swap_red_and_blue(image: np.ndarray) -> np.ndarray:
+    """From OpenCV's order of channels to ours, or back. Grey gets a last axis of 1."""
+    if image.ndim == 2 or image.shape[2] == 1:
+        return np.atleast_3d(image)
+    return cv2.cvtColor(image, cv2.COLOR_BGR2RGB if image.shape[2] == 3 else cv2.COLOR_BGRA2RGBA)
+
+
+def for_mxnet(content: bytes, where: str) -> bytes:
+    """Bytes that MXNet decodes as `decode_image` does `content`: the same bytes if they can be, else a PNG."""
+    header = read_header(content, where, verify=False)
+    if header.suits_mxnet:
+        return content
+    return cv2.imencode(".png", _in_bytes(decode_stored(content, where, header), where))[1].tobytes()
+
+
+def _by_opencv(content: bytes, mode: int, where: str) -> np.ndarray:
     try:
         image = cv2.imdecode(np.frombuffer(content, np.uint8), mode)
     except cv2.error:
@@ -84,25 +129,21 @@ def decode_checked(content: bytes, mode: int, where: str) -> np.ndarray:
     return image
 
 
-def engine_decodes(content: bytes) -> bool:
-    """Whether the OpenCV inside MXNet, which lacks some of our formats, knows this one: JPEG, PNG, BMP or TIFF."""
-    return content.startswith((b"\xff\xd8", b"\x89PNG", b"BM", b"II*\0", b"MM\0*"))
+def _in_bytes(image: np.ndarray, where: str) -> np.ndarray:
+    if image.dtype not in (np.uint8, np.uint16):
+        raise InputError(
+            f"{where}: the image holds signed or 32-bit numbers, of no known range; save it with 8 or 16 bits"
+        )
+    return image if image.dtype == np.uint8 else (image >> 8).astype(np.uint8)
 
 
-def check_image(content: bytes, where: str) -> tuple[int, int, int]:
-    """The height, width and channels of a whole image within the pixel limit, mostly from its header alone."""
-    too_large = InputError(f"{where}: the image is over the limit of {MAX_PIXELS:,} pixels; scale it down")
-    try:
-        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            # MXNet decodes half a JPEG without a word. Whole files may have trailing bytes, so Pillow decides.
-            if not content.endswith((JPEG_END, PNG_END)):
-                image.load()
-            return image.height, image.width, 3 if image.mode == "P" else len(image.getbands())
-    except Image.DecompressionBombError:
-        raise too_large from None
-    except Image.UnidentifiedImageError:
-        raise InputError(f"{where}: this is not a {', '.join(_FORMATS)} image; replace or remove it") from None
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{where}: the image is cut short or damaged ({error}); replace or remove it") from None
+def _with_channels(stored: np.ndarray, channels: int, where: str) -> np.ndarray:
+    """What OpenCV makes of the same pixels in a PNG."""
+    image = np.atleast_3d(_in_bytes(stored, where))
+    if image.shape[2] == channels:
+        return image
+    if channels == 4:
+        raise InputError(f"{where}: 4 channels are wanted, but this is not an image with alpha; use 3 or 1")
+    if channels == 1:
+        return (image[:, :, :3] @ _GREY_WEIGHTS >> 15).astype(np.uint8)
+    return cv2.cvtColor(image, cv2.COLOR_GRAY2BGR if image.shape[2] == 1 else cv2.COLOR_BGRA2BGR)

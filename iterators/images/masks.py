@@ -1,14 +1,12 @@
 """Reading masks and depth maps, whose pixels are numbers that no conversion may change."""
 
-import io
 from collections.abc import Mapping
 from pathlib import Path
 
-import cv2
 import numpy as np
-from PIL import Image
 
-from iterators.images.decoding import check_image, decode_checked, read_image_bytes
+from iterators.images.decoding import decode_stored, read_image_bytes, turned
+from iterators.images.headers import opened, orientation_of
 from mxbase.errors import InputError
 
 MAX_MASK_VALUE = 65535
@@ -17,19 +15,13 @@ Color = tuple[int, int, int]
 
 def read_mask(path: Path, classes_of: Mapping[Color, int]) -> np.ndarray:
     """Each pixel's class, as height x width uint8 or uint16: its stored number, or else `classes_of` its colour."""
-    content = read_image_bytes(path)
-    check_image(content, str(path))
-    try:
-        # OpenCV would turn a palette's indices into colours or grey levels.
-        with Image.open(io.BytesIO(content)) as image:
-            if image.format == "JPEG":
-                raise InputError(
-                    f"{path}: a JPEG cannot be a mask, as compression changes its values; save masks as PNG"
-                )
-            colored = bool(classes_of) or image.mode not in ("1", "L", "P", "I", "I;16", "I;16B", "F")
-            values = np.asarray(image.convert("RGB") if colored else image)
-    except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{path}: the mask is damaged ({error}); replace or remove it") from None
+    # OpenCV would turn a palette's indices into colours or grey levels.
+    with opened(read_image_bytes(path), str(path)) as image:
+        if image.format in ("JPEG", "MPO"):
+            raise InputError(f"{path}: a JPEG cannot be a mask, as compression changes its values; save masks as PNG")
+        colored = bool(classes_of) or image.mode not in ("1", "L", "P", "I", "I;16", "I;16B", "F")
+        values = np.asarray(image.convert("RGB") if colored else image)
+        orientation = orientation_of(image)
     if classes_of:
         values = _look_up(values, classes_of, path)
     elif colored:
@@ -40,17 +32,15 @@ def read_mask(path: Path, classes_of: Mapping[Color, int]) -> np.ndarray:
             )
         values = values[:, :, 0]
     if values.dtype == np.uint8:
-        return np.ascontiguousarray(values)
+        return turned(np.ascontiguousarray(values), orientation)
     if (wrong := ~((values >= 0) & (values <= MAX_MASK_VALUE) & (values == np.floor(values)))).any():
         raise InputError(f"{path}: the mask holds {values[wrong][0]}; a class is a whole number up to {MAX_MASK_VALUE}")
-    return values.astype(np.uint8 if values.max() < 256 else np.uint16)
+    return turned(values.astype(np.uint8 if values.max() < 256 else np.uint16), orientation)
 
 
 def read_depth(path: Path) -> np.ndarray:
     """A one-channel image of 8 or 16 bits or of floats, as height x width in its own type."""
-    content = read_image_bytes(path)
-    check_image(content, str(path))
-    values = decode_checked(content, cv2.IMREAD_UNCHANGED, str(path))
+    values = decode_stored(read_image_bytes(path), str(path))
     if values.ndim != 2:
         raise InputError(f"{path}: a depth map has one channel, but this has {values.shape[2]}; use kind: image")
     if values.dtype.kind == "f" and not np.isfinite(values).all():

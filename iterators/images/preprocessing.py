@@ -8,7 +8,8 @@ from typing import Literal
 import cv2
 import numpy as np
 
-from iterators.images.decoding import MAX_PIXELS
+from iterators.images.decoding import decode_image
+from iterators.images.headers import MAX_PIXELS, Header, read_header
 from mxbase.errors import InputError
 
 AUTO_INTERPOLATION = 9
@@ -52,6 +53,28 @@ class Preprocessing:
     mirror: bool = False
     inter_method: int = 1  # OpenCV's interpolation codes, or AUTO_INTERPOLATION
     mean_image: tuple[float, ...] = ()  # flattened from `shape`; takes the place of `mean`
+    reduced_decoding: bool = False  # halve a large image as it is decoded, for as long as it stays large enough
+    channels_last: bool = False  # the network takes height x width x channels
+
+    @property
+    def input_shape(self) -> tuple[int, int, int]:
+        """`shape` with its axes in the network's order."""
+        channels, height, width = self.shape
+        return (height, width, channels) if self.channels_last else self.shape
+
+    def decode(self, content: bytes, where: str, header: Header | None = None) -> np.ndarray:
+        """An encoded image as the pixels that `apply` takes."""
+        header = header or read_header(content, where, verify=False)
+        shrink = 1.0
+        if self.reduced_decoding and self.resize:
+            shrink = min(header.height, header.width) / self.resize
+        elif self.reduced_decoding and self.fit == "stretch":
+            shrink = min(header.height / self.shape[1], header.width / self.shape[2])
+        return decode_image(content, self.shape[0], where, header, shrink)
+
+    def laid_out(self, values: np.ndarray) -> np.ndarray:
+        """One image or a batch, from channels first to the network's order."""
+        return np.ascontiguousarray(np.moveaxis(values, -3, -1)) if self.channels_last else values
 
     @functools.cached_property
     def normalise(self) -> Normaliser:
@@ -60,14 +83,14 @@ class Preprocessing:
         return Normaliser(self.mean_image or self.mean, self.std, shape)
 
     def apply(self, image: np.ndarray) -> np.ndarray:
-        """A height x width x channels RGB image as the network's channels x height x width float32 input."""
+        """A height x width x channels RGB image as the network's float32 input."""
         image = self.before_crop(image)
         if self.fit == "crop":
             image = self.centre(image)
         if self.channel_order == "bgr" and image.shape[2] >= 3:
             image = image[:, :, [2, 1, 0, *range(3, image.shape[2])]]
         values = self.normalise(image.transpose(2, 0, 1))
-        return values[:, :, ::-1].copy() if self.mirror else values
+        return self.laid_out(values[:, :, ::-1].copy() if self.mirror else values)
 
     def centre(self, image: np.ndarray) -> np.ndarray:
         """The middle of an image that is at least as large as `shape`."""
@@ -81,22 +104,22 @@ class Preprocessing:
         image = np.atleast_3d(image)
         if self.resize:
             shorter = min(image.shape[:2])
-            image = self._scaled(image, *(self.resize * edge // shorter for edge in image.shape[:2]))
+            image = self.scaled(image, *(self.resize * edge // shorter for edge in image.shape[:2]))
         if pad := self.pad:
             # The engine's border is transparent, where there is an alpha channel.
             image = np.atleast_3d(
                 cv2.copyMakeBorder(image, pad, pad, pad, pad, cv2.BORDER_CONSTANT, value=[self.fill_value] * 3)
             )
         if self.fit == "stretch":
-            return self._scaled(image, height, width)
+            return self.scaled(image, height, width)
         if self.fit == "crop":
             if image.shape[0] < height:
-                image = self._scaled(image, height, _in_proportion(image.shape[1], height, image.shape[0]))
+                image = self.scaled(image, height, _in_proportion(image.shape[1], height, image.shape[0]))
             if image.shape[1] < width:
-                image = self._scaled(image, _in_proportion(image.shape[0], width, image.shape[1]), width)
+                image = self.scaled(image, _in_proportion(image.shape[0], width, image.shape[1]), width)
         return image
 
-    def _scaled(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
+    def scaled(self, image: np.ndarray, height: int, width: int) -> np.ndarray:
         rows, columns = image.shape[:2]
         if height * width > MAX_PIXELS:
             raise InputError(f"scaling a {columns}x{rows} image to {width}x{height} passes {MAX_PIXELS:,} pixels")

@@ -41,7 +41,9 @@ class FileIter(mx.io.DataIter):
             first = error.errors()[0]
             place = ".".join(["FileIter", *map(str, first["loc"])])
             raise InputError(f"{place}: {first['msg'].removeprefix('Value error, ')}") from None
-        context = SourceContext(batch_size, training, user_path(root), seed, part_index, num_parts, num_classes)
+        context = SourceContext(
+            batch_size, training, user_path(os.fspath(root)), seed, part_index, num_parts, num_classes
+        )
         self._source = SegmentationSource(checked, context)
         info = self._source.info
         assert info.num_classes

@@ -10,6 +10,7 @@ from pydantic import Field, model_validator
 
 from iterators.arrays.npz import read_arrays
 from iterators.classes import check_classes, describe_classes
+from iterators.fingerprint import SAMPLED_FILES, evenly_spaced, file_ends
 from iterators.images.pixel_augment import Size, Window, cell_centres, draw_window, jittered_planes, kept_shares, shrunk
 from iterators.images.preprocessing import Normaliser, Preprocessing
 from iterators.lists.fields import FieldOptions, ListOptions
@@ -86,9 +87,19 @@ class MultiInputSource(Source):
             **self._describe_classes(),
         )
 
+    @property
+    def normalisation(self) -> dict[str, tuple[tuple[float, ...], tuple[float, ...]]]:
+        return {name: (field.mean, field.std) for name, field in self._fields.items()}
+
+    def content(self) -> Iterator[bytes | np.ndarray]:
+        # Names leave their folders out, since a list may hold absolute paths.
+        yield "\n".join(cell.rpartition("/")[2] for _, columns in self._rows for cell in columns).encode()
+        yield from (values for name, values in self._arrays.items() if self._fields[name].kind != "zeros")
+        yield from file_ends(self._files.paths(evenly_spaced(len(self._rows), SAMPLED_FILES)))
+
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         options = self.options
-        shuffle = self.context.training if options.shuffle is None else options.shuffle
+        shuffle = self.context.shuffles(options.shuffle)
         with ThreadPoolExecutor(options.preprocess_threads) as pool:
             each = pool.map if options.preprocess_threads > 1 else map
             for samples, count in self.context.plan(self.info.samples, epoch, shuffle)[start:]:
@@ -209,13 +220,16 @@ class MultiInputSource(Source):
         names, context = self.options.class_names, self.context
         for name in self._labels:
             if name in self._files.pixel_counts:
-                return self._describe_mask(self._files.pixel_counts[name])
+                return self._describe_mask(name)
         for name, field in self._labels.items():
             if field.kind == "class":
-                return describe_classes(self._arrays[name], context, names, ())
+                classes = describe_classes(self._arrays[name], context, names, (), self._path)
+                self._arrays[name] = classes.renumbered(self._arrays[name]).astype(np.float32)
+                return classes.fields
         return {"num_classes": context.num_classes}
 
-    def _describe_mask(self, pixels: np.ndarray) -> dict[str, Any]:
+    def _describe_mask(self, name: str) -> dict[str, Any]:
+        pixels = self._files.pixel_counts[name]
         options, values = self.options, np.flatnonzero(pixels)
         if not (self.context.num_classes or options.colors):
             if not options.scan:
@@ -228,11 +242,14 @@ class MultiInputSource(Source):
         if values.tolist() == [options.ignore_label]:
             raise InputError(f"{self._path}: every pixel of every mask is ignore_label ({options.ignore_label})")
         possible = np.union1d(values, np.arange(len(options.colors)))
-        classes = describe_classes(possible, self.context, options.class_names, (), options.ignore_label)
-        counts = [
-            0 if value == options.ignore_label else int(n) for value, n in enumerate(pixels[: classes["num_classes"]])
-        ]
-        return {**classes, "class_counts": tuple(counts) if options.scan else ()}
+        ignored = options.ignore_label
+        classes = describe_classes(possible, self.context, options.class_names, (), self._path, ignore_label=ignored)
+        if classes.numbers is not None:
+            self._files.renumber(name, classes.renumbered(np.arange(len(pixels))))
+        counted = values[values != ignored]
+        num_classes = classes.fields["num_classes"]
+        counts = np.bincount(classes.renumbered(counted), pixels[counted], num_classes)[:num_classes]
+        return {**classes.fields, "class_counts": tuple(counts.astype(np.int64).tolist()) if options.scan else ()}
 
 
 def _largest(sizes: set[Size]) -> Size:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from iterators.images.decoding import check_image, read_image, read_image_bytes
+from iterators.images.decoding import read_image, read_image_bytes
+from iterators.images.headers import read_header
 from iterators.images.masks import MAX_MASK_VALUE, read_depth, read_mask
 from iterators.images.pixel_augment import Size
 from iterators.lists.fields import FieldOptions, ListOptions
@@ -32,6 +33,7 @@ class SampleFiles:
         self._room = options.cache_mb * 2**20 if options.cache else 0
         self._lock = threading.Lock()
         self._class_limits: dict[str, int] = {}
+        self._numbers: dict[str, np.ndarray] = {}
         masks = [name for name, field in fields.items() if field.kind == "mask"]
         self._highest = {name: np.zeros(len(rows), np.int32) for name in masks}
         self.pixel_counts = {name: np.zeros(MAX_MASK_VALUE + 1, np.int64) for name in masks}
@@ -48,6 +50,15 @@ class SampleFiles:
         if len(wrong := np.flatnonzero(self._highest[name] >= num_classes)):
             with self._blaming_row(wrong[0]):
                 self._read(wrong[0], name)
+
+    def renumber(self, name: str, numbers: np.ndarray) -> None:
+        """From now on give `numbers[value]` for each value of these masks. A negative number is no class."""
+        self._numbers[name] = np.where(numbers < 0, MAX_MASK_VALUE, numbers).astype(np.uint16)
+        self._cache.clear()
+
+    def paths(self, samples: np.ndarray) -> list[Path]:
+        """Every file of these rows."""
+        return [self._path(sample, name) for sample in samples for name in self._fields]
 
     def load(self, sample: int) -> dict[str, np.ndarray]:
         """A row's decoded files, all of one height and width. Callers must not write to them."""
@@ -76,7 +87,7 @@ class SampleFiles:
             for name, field in self._fields.items():
                 if field.kind != "mask":
                     path = self._path(sample, name)
-                    sizes.add(check_image(read_image_bytes(path), str(path))[:2])
+                    sizes.add(read_header(read_image_bytes(path), str(path))[:2])
                     continue
                 mask = self._read(sample, name)
                 sizes.add((mask.shape[0], mask.shape[1]))
@@ -87,7 +98,7 @@ class SampleFiles:
                     self.pixel_counts[name][: len(counts)] += counts
         if len(sizes) == 1:
             return sizes.pop()
-        # A photo's header gives its size before the turn that its EXIF data asks for, so decoding decides.
+        # Loading names the files that differ.
         height, width = next(iter(self.load(sample).values())).shape[:2]
         return height, width
 
@@ -98,6 +109,7 @@ class SampleFiles:
         if field.kind == "depth":
             return read_depth(path)
         mask = read_mask(path, self._classes_of_colors)
+        mask = self._numbers[name][mask] if name in self._numbers else mask
         limit, ignored = self._class_limits.get(name), self._options.ignore_label
         if limit and (wrong := (mask >= limit) & (mask != ignored)).any():
             y, x = np.argwhere(wrong)[0]

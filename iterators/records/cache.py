@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from iterators.images.augment import cut, place
-from iterators.images.decoding import decode_pixels
+from iterators.images.decoding import decode_image
 from iterators.images.preprocessing import Preprocessing
 from iterators.progress import with_progress
 from iterators.records.options import ImageRecordOptions
@@ -28,7 +28,7 @@ class RecordCache:
         for row, image in enumerate(images):
             _, height, width = image.shape
             rows, columns = self._pixels.shape[2:]
-            if height > rows or width > columns:  # an orientation tag has turned it
+            if height > rows or width > columns:  # rounding has made it a pixel larger than the extremes
                 smaller, self._pixels = self._pixels, self._canvas(max(height, rows), max(width, columns))
                 self._pixels[:row, :, :rows, :columns] = smaller[:row]
             self._pixels[row, :, :height, :width] = image
@@ -52,5 +52,5 @@ class RecordCache:
 
     def _decoded(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         for record, name in self._records.read(rows):
-            image = self._preprocessing.before_crop(decode_pixels(record.image, self._options.data_shape[0], name))
+            image = self._preprocessing.before_crop(decode_image(record.image, self._options.data_shape[0], name))
             yield (image if self._options.rand_crop else self._preprocessing.centre(image)).transpose(2, 0, 1)

@@ -14,10 +14,12 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import cv2
 import numpy as np
 
-from iterators.images.decoding import decode_image
+from iterators.images.decoding import decode_image, swap_red_and_blue
 from iterators.records.record_set import RecordSet
+from iterators.records.recordio import pack_record
 from mxbase.errors import InputError
 from mxcompat.engine import mx
 
@@ -97,11 +99,18 @@ def _naming_the_record(records: RecordSet, arguments: Mapping[str, Any], stretch
 
 
 def _open(records: RecordSet, arguments: Mapping[str, Any], stretch: _Stretch) -> Any:
-    content, lengths = records.copy(stretch.rows.ravel()), records.lengths[stretch.rows.ravel()]
+    rows = stretch.rows.ravel()
+    parts = records.copy(rows)
+    # Records that other tools have packed may hold images which the engine would decode in its own way.
+    unsuited = np.flatnonzero(~records.suit_mxnet[rows])
+    for slot, (record, name) in zip(unsuited, records.read(rows[unsuited]), strict=True):
+        pixels = swap_red_and_blue(decode_image(record.image, arguments["data_shape"][0], name))
+        parts[slot] = pack_record(record.id, record.labels, cv2.imencode(".png", pixels)[1].tobytes())
+    lengths = np.fromiter(map(len, parts), np.int64)
     # The engine keeps its files open, so they can go at once, and a killed run leaves none behind.
     with tempfile.TemporaryDirectory(prefix="mxtrain-") as folder:
         part, index = Path(folder, "part.rec"), Path(folder, "part.idx")
-        part.write_bytes(content)
+        part.write_bytes(b"".join(parts))
         # Without an index the engine sets aside a 64 MB buffer. It ignores the ids.
         index.write_text("0\t%d\n" * len(lengths) % tuple((np.cumsum(lengths) - lengths).tolist()))
         return mx.io.ImageRecordIter(

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt, field_validator, model_validator
 from pydantic_core import PydanticCustomError
 
-from iterators.images.augment import ImageOptions
-from iterators.images.decoding import MAX_PIXELS
+from iterators.images.augment import CROPPED_SHARE, ImageOptions
+from iterators.images.headers import MAX_PIXELS
 
 _SHARDED = "each worker gets its own share by its kvstore rank"
 _SHUFFLED = "shuffle mixes the whole set, with or without an index"
@@ -21,9 +21,10 @@ TRAINER_OWNS = {
     "device_id": "set devices at the top of the config",
     "dtype": "batches are always float32",
 }
-# What only the engine's augmenter can do. `cache: true` refuses these, and `predict` does not repeat them.
+RESIZED_CROP = ("random_resized_crop", "max_random_area", "min_random_area", "max_aspect_ratio", "min_aspect_ratio")
+# What the engine's augmenter does beyond crops and mirrors. `cache: true` refuses these, and `predict` repeats none.
 ENGINE_ONLY = (
-    *("random_resized_crop", "max_random_area", "min_random_area", "max_aspect_ratio", "min_aspect_ratio"),
+    *RESIZED_CROP,
     *("max_rotate_angle", "rotate", "rotate_list", "max_shear_ratio", "max_crop_size", "min_crop_size"),
     *("max_random_scale", "min_random_scale", "max_img_size", "min_img_size"),
     *("brightness", "contrast", "saturation", "pca_noise", "random_h", "random_s", "random_l"),
@@ -40,7 +41,7 @@ def _from_commas(value: Any) -> Any:
 
 
 class ImageRecordOptions(ImageOptions):
-    """Images in RecordIO files, decoded and augmented by `mx.io.ImageRecordIter`."""
+    """Images in RecordIO files, with the options of `mx.io.ImageRecordIter`."""
 
     path_imgrec: str = Field(min_length=1, description="The `.rec` file, a folder of them, or several joined by `;`.")
     path_imgidx: str = Field("", description="An index to check the records against. Default: the one beside them.")
@@ -57,7 +58,7 @@ class ImageRecordOptions(ImageOptions):
         None, description="Decode every image once before training. Default: only with `pad` or `resize`."
     )
     preprocess_threads: int | None = Field(
-        None, ge=1, le=1024, description="Threads that decode. Default: 1 on the CPU, every core with a GPU."
+        None, ge=1, le=1024, description="Threads that decode; any number gives the same. Default: by the cores."
     )
     prefetch_buffer: int = Field(
         1, ge=1, le=64, description="More starts decoding the next few thousand records earlier."
@@ -102,9 +103,19 @@ class ImageRecordOptions(ImageOptions):
     max_random_contrast: float = Field(0, ge=0, description="Multiply normalised values by 1 plus or minus up to this.")
     max_random_illumination: float = Field(0, ge=0, description="Shift pixel values by up to this either way.")
 
-    def changed(self, names: tuple[str, ...]) -> list[str]:
-        """Those of the options `names` that do not have their default."""
-        return [name for name in names if getattr(self, name) != type(self).model_fields[name].default]
+    def unaugmented(self) -> Any:
+        defaults = {name: type(self).model_fields[name].default for name in (*ENGINE_ONLY, "seed", "seed_aug")}
+        if self.random_resized_crop and self.resize < 0:
+            defaults["resize"] = round(min(self.data_shape[1:]) / CROPPED_SHARE)
+        if self.inter_method == RANDOM_INTERPOLATION:
+            defaults["inter_method"] = 1
+        return super().unaugmented().model_copy(update=defaults | {"rotate": self.rotate})
+
+    def needing_mxnet(self) -> list[str]:
+        """The options in use that only `ImageRecordIter` has."""
+        ours = RESIZED_CROP if self.random_resized_crop else ()
+        names = [name for name in self.changed((*ENGINE_ONLY, "mean_img")) if name not in ours]
+        return [*names, "inter_method: 10"] if self.inter_method == RANDOM_INTERPOLATION else names
 
     @model_validator(mode="before")
     @classmethod

@@ -12,7 +12,14 @@ from pathlib import Path
 import cv2
 
 from iterators.classes import CLASSES_FILE, find_classes_file, read_class_names
-from iterators.images.decoding import check_image, decode_checked, engine_decodes, find_images, read_image_bytes
+from iterators.images.decoding import (
+    decode_image,
+    decode_stored,
+    find_images,
+    for_mxnet,
+    read_image_bytes,
+    swap_red_and_blue,
+)
 from iterators.images.preprocessing import Preprocessing
 from iterators.lists.rows import ListRow, parse_image_row, read_rows
 from iterators.progress import with_progress
@@ -38,10 +45,12 @@ class Encoding:
     def encode(self, path: Path) -> bytes:
         """The bytes to store for an image file, which is decoded in any case to prove that it can be."""
         content = read_image_bytes(path)
-        check_image(content, str(path))
-        image = decode_checked(content, self.color, str(path))
+        if self.color == cv2.IMREAD_UNCHANGED:
+            image = decode_stored(content, str(path))
+        else:
+            image = swap_red_and_blue(decode_image(content, 3 if self.color else 1, str(path)))
         if self.pass_through:
-            return content if engine_decodes(content) else cv2.imencode(".png", image)[1].tobytes()
+            return for_mxnet(content, str(path))
         if self.center_crop:
             edge = min(image.shape[:2])
             top, left = (image.shape[0] - edge) // 2, (image.shape[1] - edge) // 2
@@ -50,6 +59,8 @@ class Encoding:
         jpeg = self.suffix == ".jpg"
         if jpeg and (image.shape[2] == 4 or image.itemsize > 1):
             raise InputError(f"{path}: JPEG cannot hold its alpha channel or 16-bit values; use --encoding .png")
+        if image.dtype.kind == "f":
+            raise InputError(f"{path}: a record cannot hold its 32-bit values; save it with 8 or 16 bits")
         level = (
             [cv2.IMWRITE_JPEG_QUALITY, self.quality] if jpeg else [cv2.IMWRITE_PNG_COMPRESSION, min(self.quality, 9)]
         )

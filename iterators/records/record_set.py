@@ -1,9 +1,11 @@
 """One or more checked `.rec` files, with their records numbered from 0 and readable in any order."""
 
 import contextlib
+import functools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from mxbase.errors import InputError
 
 
 class RecordSet:
-    """`ids`, `labels`, `shapes` and `lengths` have a row a record; see `Scan`."""
+    """Each public array has a row for each record that holds an image; see `Scan`."""
 
     def __init__(self, paths: Sequence[Path], index: Path | None = None, *, decode: bool = False) -> None:
         self.paths = [file for path in paths for file in _record_files(path)]
@@ -22,46 +24,55 @@ class RecordSet:
         scans = [scan_records(path, index, decode=decode) for path in self.paths]
         if len({scan.labels.shape[1] for scan in scans}) > 1:
             raise InputError(f"{', '.join(map(str, self.paths))} differ in labels a record; pack them alike")
-        self._firsts = np.cumsum([0, *(len(scan.ids) for scan in scans)])
-        self._offsets = np.concatenate([scan.offsets[:-1] for scan in scans])
-        self.lengths = np.concatenate([np.diff(scan.offsets) for scan in scans])
+        self._firsts = np.cumsum([0, *(len(scan.offsets) - 1 for scan in scans)])
+        self._offsets = np.concatenate([scan.offsets[scan.places] for scan in scans])
+        self.places = np.concatenate([scan.places + first for scan, first in zip(scans, self._firsts, strict=False)])
+        self.lengths = np.concatenate([np.diff(scan.offsets)[scan.places] for scan in scans])
         self.ids = np.concatenate([scan.ids for scan in scans])
         self.labels = np.concatenate([scan.labels for scan in scans])
         self.shapes = np.concatenate([scan.shapes for scan in scans])
+        self.suit_mxnet = np.concatenate([scan.suit_mxnet for scan in scans])
+        self.holds_faces = len(self.places) < self._firsts[-1]  # only InsightFace's files have other records
 
     def __len__(self) -> int:
         return len(self.ids)
 
+    def keep(self, rows: np.ndarray) -> None:
+        """Forget every other record."""
+        for column in ("_offsets", "places", "lengths", "ids", "labels", "shapes", "suit_mxnet"):
+            setattr(self, column, getattr(self, column)[rows])
+
     def name(self, row: int) -> str:
         """The file and record, for an error."""
-        file = self._file_of(row)
-        return name_record(self.paths[file], row - self._firsts[file], self.ids[row])
+        file, number, _, _ = next(self._locate(np.array([row])))
+        return name_record(self.paths[file], number, self.ids[row])
 
     def read(self, rows: np.ndarray) -> Iterator[tuple[Record, str]]:
         """The records at `rows`, each with its name."""
-        with contextlib.ExitStack() as stack:
-            files = [stack.enter_context(open_records(path)) for path in self.paths]
-            for file, row, offset, length in self._places(rows):
-                path, number = self.paths[file], row - int(self._firsts[file])
-                record, _ = read_record(files[file], path, number, offset, offset + length)
-                yield record, name_record(path, number, record.id)
+        with self._opening() as open_file:
+            for file, number, offset, length in self._locate(rows):
+                record, _ = read_record(open_file(file), self.paths[file], number, offset, offset + length)
+                yield record, name_record(self.paths[file], number, record.id)
 
-    def copy(self, rows: np.ndarray) -> bytes:
-        """The content of a `.rec` file that holds the records at `rows`, in that order."""
-        with contextlib.ExitStack() as stack:
-            files = [stack.enter_context(open_records(path)).fileno() for path in self.paths]
-            content = b"".join(
-                [os.pread(files[file], length, offset) for file, _, offset, length in self._places(rows)]
-            )
-        if not _framed_as_expected(content, self.lengths[rows]):
+    def copy(self, rows: np.ndarray) -> list[bytes]:
+        """The records at `rows` as they lie in their files."""
+        with self._opening() as open_file:
+            parts = [
+                os.pread(open_file(file).fileno(), length, offset) for file, _, offset, length in self._locate(rows)
+            ]
+        if not _framed_as_expected(b"".join(parts), self.lengths[rows]):
             raise InputError(f"{', '.join(map(str, self.paths))} changed while in use; resume or start the run again")
-        return content
+        return parts
 
-    def _file_of(self, rows: np.ndarray | int) -> np.ndarray:
-        return np.asarray(np.searchsorted(self._firsts, rows, side="right") - 1)
+    @contextlib.contextmanager
+    def _opening(self) -> Iterator[Callable[[int], BinaryIO]]:
+        with contextlib.ExitStack() as stack:
+            yield functools.cache(lambda file: stack.enter_context(open_records(self.paths[file])))
 
-    def _places(self, rows: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
-        columns = (self._file_of(rows), rows, self._offsets[rows], self.lengths[rows])
+    def _locate(self, rows: np.ndarray) -> Iterator[tuple[int, int, int, int]]:
+        """Each record's file, its number there, and its offset and length."""
+        files = np.searchsorted(self._firsts, self.places[rows], side="right") - 1
+        columns = (files, self.places[rows] - self._firsts[files], self._offsets[rows], self.lengths[rows])
         return zip(*(column.tolist() for column in columns), strict=True)
 
 

@@ -25,6 +25,11 @@ class Record(NamedTuple):
     labels: tuple[float, ...]
     image: bytes
 
+    @property
+    def is_index(self) -> bool:
+        """InsightFace keeps a header, and a record for each identity, that hold a range of ids and no image."""
+        return not self.image and len(self.labels) == 2 and all(n >= 1 and n % 1 == 0 for n in self.labels)
+
 
 def name_record(path: Path, number: int, record_id: int | None = None) -> str:
     """How errors name a record."""
@@ -40,14 +45,15 @@ def open_records(path: Path) -> BinaryIO:
 
 
 def read_records(path: Path) -> Iterator[Record]:
-    """Every record of a file, in order, one at a time."""
+    """Every image record of a file, in order, one at a time."""
     with open_records(path) as file:
         size, offset, number = os.fstat(file.fileno()).st_size, 0, 0
         if not size:
             raise InputError(f"{path}: the file is empty; pack it again from a list that has rows")
         while offset < size:
             record, offset = read_record(file, path, number, offset, size)
-            yield record
+            if not record.is_index:
+                yield record
             number += 1
 
 

@@ -11,33 +11,33 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
-import cv2
 import numpy as np
 
 from iterators.arrays.npz import read_arrays
-from iterators.images.decoding import JPEG_END, MAX_PIXELS, PNG_END, check_image, decode_checked, engine_decodes
+from iterators.images.decoding import decode_image
+from iterators.images.headers import Header, glance, read_header
 from iterators.progress import with_progress
 from iterators.records.recordio import FRAME, HEADER, MAGIC, MAX_PAYLOAD, name_record, open_records, read_record
 from mxbase.errors import InputError
 from mxbase.files import replacing, user_path
 from mxcompat.environment import usable_cores
 
-_CACHE_VERSION = 1
+_CACHE_VERSION = 2
 _GLANCE_BYTES = 2048
 _IMAGE_START = FRAME.size + HEADER.size
-_JPEG_FRAME_MARKERS = (0xC0, 0xC1, 0xC2)
-_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
 _DECODE_SLICE = 256
 log = logging.getLogger("mxtrain")
 
 
 class Scan(NamedTuple):
-    """A row for each record, in file order."""
+    """A row for each record that holds an image, in file order."""
 
-    offsets: np.ndarray  # with one more row: the size of the file
+    offsets: np.ndarray  # of every record, with or without an image, and then the size of the file
+    places: np.ndarray  # among `offsets`
     ids: np.ndarray
     labels: np.ndarray  # records x label width
     shapes: np.ndarray  # height, width and channels, as the image's header gives them
+    suit_mxnet: np.ndarray  # see `Header`
 
 
 def scan_records(path: Path, index: Path | None = None, *, decode: bool = False) -> Scan:
@@ -76,64 +76,54 @@ def _stamp(status: os.stat_result) -> tuple[int, ...]:
 def _walk(file: BinaryIO, path: Path, size: int) -> Scan:
     if not size:
         raise InputError(f"{path}: the file is empty; pack it again from a list that has rows")
-    offsets, ids, labels, shapes = array("q", [0]), array("Q"), array("f"), array("i")
-    width = 0
+    offsets, places, ids, labels, shapes = array("q", [0]), array("q"), array("Q"), array("f"), array("i")
+    suit_mxnet, width = array("B"), 0
     while (offset := offsets[-1]) < size:
-        number = len(ids)
-        end, record_id, values, shape = _glance(file, offset, size) or _examine(file, path, number, offset, size)
+        number = len(offsets) - 1
+        end, record_id, values, header = _glance(file, offset, size) or _examine(file, path, number, offset, size)
+        offsets.append(end)
+        if header is None:
+            continue
         if len(values) != (width := width or len(values)):
             raise InputError(
-                f"{name_record(path, number, record_id)} has {len(values)} labels, but record 0 has {width}; "
+                f"{name_record(path, number, record_id)} has {len(values)} labels, but record {places[0]} has {width}; "
                 "image_record needs as many for each image, so it cannot read detection records"
             )
-        offsets.append(end)
+        places.append(number)
         ids.append(record_id)
         labels.extend(values)
-        shapes.extend(shape)
-    return Scan(np.array(offsets), np.array(ids), np.reshape(labels, (-1, width)), np.reshape(shapes, (-1, 3)))
+        shapes.extend(header[:3])
+        suit_mxnet.append(header.suits_mxnet)
+    if not ids:
+        raise InputError(f"{path}: no record holds an image; pack the file again")
+    columns = np.array(ids), np.reshape(labels, (-1, width)), np.reshape(shapes, (-1, 3)), np.array(suit_mxnet, bool)
+    return Scan(np.array(offsets), np.array(places), *columns)
 
 
-_Found = tuple[int, int, tuple[float, ...], tuple[int, int, int]]  # the next offset, id, labels and image shape
+_Found = tuple[int, int, tuple[float, ...], Header | None]  # the next offset, id, labels and the image's header
 
 
 def _glance(file: BinaryIO, offset: int, size: int) -> _Found | None:
     """A plain JPEG or PNG record from its two ends alone, or None for anything that needs a closer look."""
     head = os.pread(file.fileno(), _GLANCE_BYTES, offset)
-    try:
-        magic, length = FRAME.unpack_from(head)
-        count, label, record_id, _ = HEADER.unpack_from(head, FRAME.size)
-        start, stop = _IMAGE_START + 4 * count, FRAME.size + length
-        end = offset + stop + -length % 4
-        if magic != MAGIC or length > MAX_PAYLOAD or end > size or start >= min(stop, len(head)):
-            return None
-        labels = struct.unpack_from(f"<{count}f", head, _IMAGE_START) if count else (label,)
-        tail = head = head[:stop]
-        if stop > len(head):
-            tail = os.pread(file.fileno(), len(PNG_END), offset + stop - len(PNG_END))
-        if head.startswith(b"\xff\xd8", start) and tail.endswith(JPEG_END):
-            start += 2
-            while head[start] == 0xFF and head[start + 1] not in _JPEG_FRAME_MARKERS:
-                start += 2 + (head[start + 2] << 8 | head[start + 3])
-            marker, height, width, channels = struct.unpack_from(">B4xHHB", head, start)
-            if marker != 0xFF:
-                return None
-        elif head.startswith(b"\x89PNG", start) and tail.endswith(PNG_END):
-            width, height, colour_type = struct.unpack_from(">16xIIxB", head, start)
-            channels = _PNG_CHANNELS[colour_type]
-        else:
-            return None
-    except (struct.error, LookupError):
+    if len(head) < _IMAGE_START:
         return None
-    return (end, record_id, labels, (height, width, channels)) if 0 < height * width <= MAX_PIXELS else None
+    magic, length = FRAME.unpack_from(head)
+    count, label, record_id, _ = HEADER.unpack_from(head, FRAME.size)
+    start, stop = _IMAGE_START + 4 * count, FRAME.size + length
+    end = offset + stop + -length % 4
+    if magic != MAGIC or length > MAX_PAYLOAD or end > size or start >= min(stop, len(head)):
+        return None
+    labels = struct.unpack_from(f"<{count}f", head, _IMAGE_START) if count else (label,)
+    tail = os.pread(file.fileno(), _GLANCE_BYTES, offset + stop - _GLANCE_BYTES) if stop > len(head) else None
+    header = glance(head[start:stop], tail)
+    return (end, record_id, labels, header) if header else None
 
 
 def _examine(file: BinaryIO, path: Path, number: int, offset: int, size: int) -> _Found:
     record, end = read_record(file, path, number, offset, size)
-    where = name_record(path, number, record.id)
-    shape = check_image(record.image, where)
-    if not engine_decodes(record.image):
-        raise InputError(f"{where}: MXNet decodes only JPEG, PNG, BMP and TIFF; pack it with `mxtrain im2rec`")
-    return end, record.id, record.labels, shape
+    header = None if record.is_index else read_header(record.image, name_record(path, number, record.id))
+    return end, record.id, record.labels, header
 
 
 def _check_index(path: Path, index: Path, offsets: np.ndarray) -> None:
@@ -162,7 +152,8 @@ def _decode_all(file: BinaryIO, path: Path, offsets: np.ndarray) -> None:
     def decode_slice(first: int) -> None:
         for number, offset in enumerate(offsets[:-1][first : first + _DECODE_SLICE].tolist(), start=first):
             record, _ = read_record(file, path, number, offset, size)
-            decode_checked(record.image, cv2.IMREAD_GRAYSCALE, name_record(path, number, record.id))
+            if not record.is_index:
+                decode_image(record.image, 1, name_record(path, number, record.id))
 
     size, firsts = int(offsets[-1]), range(0, len(offsets) - 1, _DECODE_SLICE)
     if size > 1 << 28:

@@ -1,6 +1,7 @@
-"""The `image_record` source: `mx.io.ImageRecordIter`, with checked files and an order that the trainer decides."""
+"""The `image_record` source: checked files, in an order that the trainer decides, decoded by MXNet or by OpenCV."""
 
 import dataclasses
+import importlib.util
 import logging
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,8 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from iterators.classes import check_classes, describe_classes, find_classes_file, read_class_names
-from iterators.images.decoding import MAX_PIXELS, decode_pixels
+from iterators.classes import check_classes, describe_classes, find_classes_file
+from iterators.fingerprint import evenly_spaced
+from iterators.images.batcher import ImageBatcher
+from iterators.images.decoding import decode_image
+from iterators.images.headers import MAX_PIXELS
 from iterators.images.preprocessing import Preprocessing
 from iterators.lists.rows import read_image_list
 from iterators.progress import with_progress
@@ -22,6 +26,7 @@ from mxbase.files import replacing, user_path
 from mxcompat.environment import usable_cores
 
 _ALSO_PASSED_ON = ("resize", "inter_method", "pad", "fill_value", "rand_crop", "rand_mirror", "mirror", "scale")
+_SAMPLED_RECORDS, _SAMPLED_BYTES = 8192, 16 << 20
 log = logging.getLogger("mxtrain")
 
 
@@ -33,51 +38,75 @@ class ImageRecordSource(Source):
 
     def __init__(self, options: ImageRecordOptions, context: SourceContext) -> None:
         super().__init__(options, context)
+        self._uses_engine = not options.cache and (context.backend == "mxnet" or bool(options.needing_mxnet()))
+        if self._uses_engine and options.needing_mxnet() and not importlib.util.find_spec("mxnet"):
+            raise InputError(
+                f"only MXNet's ImageRecordIter has {', '.join(options.needing_mxnet())}, and MXNet is not installed; "
+                "install it, or remove that"
+            )
         # After a failed decode the engine pads the empty image and trains on it, or divides by its width and dies.
-        failure_is_hidden = bool(options.pad or options.resize > 0) and not options.cache
-        self._records = RecordSet(
+        failure_is_hidden = bool(options.pad or options.resize > 0) and self._uses_engine
+        self._records = records = RecordSet(
             [self._path(part) for part in options.path_imgrec.split(";") if part.strip()] or [context.root],
             self._path(options.path_imgidx) if options.path_imgidx else None,
             decode=failure_is_hidden if options.check_images is None else options.check_images,
         )
+        labels, where = self._read_labels(), records.paths[0]
+        rows = context.split.rows(labels, context.training, where) if context.split else np.arange(len(labels))
+        names = () if options.path_imglist else find_classes_file(where) or ()
+        classes = describe_classes(
+            labels, context, options.class_names, names, where, rows=rows, renumber=labels.ndim == 1
+        )
+        self._labels = classes.renumbered(labels[rows]).astype(np.float32)
+        records.keep(rows)
         self._check_shapes()
-        self._labels = self._read_labels()
-        preprocessing = self._preprocessing()
-        self._cache = RecordCache(self._records, options, preprocessing) if options.cache else None
-        if options.resize < 0 and np.ptp(edges := self._records.shapes[:, :2].min(axis=1)) == 0:
+        self._steps = preprocessing = self._preprocessing()
+        self._cache = RecordCache(records, options, preprocessing) if options.cache else None
+        if options.resize < 0 and np.ptp(edges := records.shapes[:, :2].min(axis=1)) == 0:
             # The records were scaled as they were packed, which an image file given to `predict` has not been.
             preprocessing = dataclasses.replace(preprocessing, resize=int(edges[0]))
         if not context.training and (augmenting := options.changed((*ENGINE_ONLY, "rand_crop", "rand_mirror"))):
             log.warning("Validation augments its images (%s), which predict does not repeat", ", ".join(augmenting))
-        names_file = None if options.path_imglist else find_classes_file(self._records.paths[0])
         self.info = DataInfo(
-            inputs={options.data_name: options.data_shape},
+            inputs={options.data_name: preprocessing.input_shape},
             labels={options.label_name: self._labels.shape[1:]},
-            samples=len(self._records),
+            samples=len(records),
             preprocessing={options.data_name: preprocessing},
-            **describe_classes(
-                self._labels, context, options.class_names, read_class_names(names_file) if names_file else ()
-            ),
+            **classes.fields,
         )
+
+    def content(self) -> list[bytes | np.ndarray]:
+        records = self._records
+        sampled = evenly_spaced(len(records), min(_SAMPLED_RECORDS, 1 + _SAMPLED_BYTES // int(records.lengths.mean())))
+        return [self._labels, records.ids, records.lengths, *records.copy(sampled)]
 
     def batches(self, epoch: int, start: int = 0) -> Iterator[Batch]:
         options = self.options
         context = self.context if options.seed is None else dataclasses.replace(self.context, seed=options.seed)
         seed = context.seed if options.seed_aug is None else options.seed_aug
-        plan = context.plan(self.info.samples, epoch, options.shuffles(context))
+        plan = context.plan(self.info.samples, epoch, context.shuffles(options.shuffle))
         order = [rows for rows, _ in plan]
         if self._cache:
             images = self._cache.batches(order[start:], seed, epoch)
-        else:
+        elif self._uses_engine:
             from iterators.records.engine import engine_batches  # loads MXNet
 
             images = engine_batches(self._records, self._engine_arguments(), order, start, (seed, epoch, context.rank))
-        for data, (rows, count) in zip(images, plan[start:], strict=True):
-            yield Batch({options.data_name: data}, {options.label_name: self._labels[rows]}, rows[:count])
+        else:
+            batcher = ImageBatcher(
+                options, self._steps, self._read, scales_first=bool(options.pad or options.resize > 0)
+            )
+            images = batcher.batches(order, start, context, seed, epoch)
+        for values, (rows, count) in zip(images, plan[start:], strict=True):
+            data = {options.data_name: self._steps.laid_out(values)}
+            yield Batch(data, {options.label_name: self._labels[rows]}, self._records.places[rows[:count]])
 
     def check_labels(self, label: str, num_classes: int) -> None:
         listed = f", by {self._path(self.options.path_imglist)}," if self.options.path_imglist else ""
         check_classes(self._labels, num_classes, lambda row: self._records.name(row) + listed)
+
+    def _read(self, rows: np.ndarray) -> Iterator[tuple[bytes, str]]:
+        return ((record.image, name) for record, name in self._records.read(rows))
 
     def _path(self, text: str) -> Path:
         return self.context.root / user_path(text.strip())
@@ -110,6 +139,8 @@ class ImageRecordSource(Source):
         width, labels = self.options.label_width, self._records.labels
         if self.options.path_imglist:
             labels = self._listed_labels(self._path(self.options.path_imglist))
+        elif self._records.holds_faces and width == 1:
+            labels = labels[:, :1]  # some of InsightFace's sets keep a second number after the identity
         if labels.shape[1] != width:
             raise InputError(
                 f"{self._records.name(0)} has {labels.shape[1]} label(s), but label_width is {width}; "
@@ -152,7 +183,7 @@ class ImageRecordSource(Source):
             log.info("Computing %s", path)
             total, count = np.zeros((*shape[1:], shape[0])), len(self._records)
             for record, name in with_progress(self._records.read(np.arange(count)), path.name, count):
-                total += plain.centre(plain.before_crop(decode_pixels(record.image, shape[0], name)))
+                total += plain.centre(plain.before_crop(decode_image(record.image, shape[0], name)))
             with replacing(path) as temporary:
                 temporary.touch()  # so that a read-only folder gives a plain error, not the engine's
                 mx.nd.save(str(temporary), {"mean_img": mx.nd.array(total.transpose(2, 0, 1) / count)})

@@ -1,15 +1,22 @@
 """Small image and record files for the data tests."""
 
+import contextlib
+import io
 from pathlib import Path
 
 import cv2
 import numpy as np
+from PIL import Image
 
+from iterators.data import DataOptions, open_data
+from iterators.mixing import MixingOptions
 from iterators.records.options import ImageRecordOptions
 from iterators.records.recordio import writing_records
 from iterators.records.source import ImageRecordSource
 from iterators.source import SourceContext
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import INSTALLED, mx
+
+DEFAULT_BACKEND = "mxnet" if "mxnet" in INSTALLED else "torch"
 
 
 def noise(height=8, width=8, channels=3, seed=0):
@@ -22,6 +29,29 @@ def encoded(image, suffix=".png"):
     return cv2.imencode(suffix, image[:, :, order])[1].tobytes()
 
 
+def saved(image, kind, orientation=None, **options):
+    """A Pillow image as a file's bytes."""
+    if orientation:
+        options["exif"] = Image.Exif()
+        options["exif"][274] = orientation
+    file = io.BytesIO()
+    image.save(file, kind, **options)
+    return file.getvalue()
+
+
+def smooth(height, width, channels=3, seed=0):
+    """Something like a photo, which scaling and compression change little."""
+    return np.atleast_3d(cv2.resize(noise(4, 4, channels, seed), (width, height)))
+
+
+def opened(train, facts=(), mixing=(), **options):
+    """A config's `data` section, as a run opens it."""
+    options = DataOptions.model_validate({"batch_size": 4, "train": train, **options})
+    facts = {"backend": DEFAULT_BACKEND, **dict(facts)}
+    mixing = MixingOptions(**dict(mixing))
+    return open_data(options, mixing, barrier=lambda: None, blaming=lambda *key: contextlib.nullcontext(), **facts)
+
+
 def write_records(images, labels=None, path="a.rec"):
     """Pack arrays or bytes. Ids start at 100, so that they differ from places."""
     with writing_records(Path(path)) as writer:
@@ -31,9 +61,11 @@ def write_records(images, labels=None, path="a.rec"):
     return Path(path)
 
 
-def open_source(batch_size=4, training=True, rank=0, workers=1, run_seed=0, **options):
+def open_source(batch_size=4, training=True, rank=0, workers=1, run_seed=0, backend=DEFAULT_BACKEND, **options):
     options = ImageRecordOptions(**{"path_imgrec": "a.rec", "data_shape": (3, 8, 8), **options})
-    return ImageRecordSource(options, SourceContext(batch_size, training, seed=run_seed, rank=rank, workers=workers))
+    return ImageRecordSource(
+        options, SourceContext(batch_size, training, seed=run_seed, rank=rank, workers=workers, backend=backend)
+    )
 
 
 def counted(source, epoch=1, start=0):

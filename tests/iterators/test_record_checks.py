@@ -38,7 +38,9 @@ def test_records_are_written_and_read_as_stock_mxnet_does(rows):
     write_records(*zip(*rows, strict=True))
     for suffix in (".rec", ".idx"):
         assert Path(f"a{suffix}").read_bytes() == Path(f"stock{suffix}").read_bytes()
-    assert [(record.image, list(record.labels)) for record in read_records(Path("stock.rec"))] == rows
+    # Two ids and no image make one of InsightFace's identity records.
+    images = [(image, labels) for image, labels in rows if image or len(labels) != 2 or 0 in labels]
+    assert [(record.image, list(record.labels)) for record in read_records(Path("stock.rec"))] == images
 
 
 def test_a_record_split_at_the_magic_reaches_the_engine_whole():
@@ -111,9 +113,8 @@ def test_a_damaged_or_unwritable_cache_only_costs_time(monkeypatch):
         (BAD_INSIDE, "cannot be decoded"),
         (JPEG_BOMB, "over the limit of 100,000,000 pixels"),
         (BOMB, ""),
-        (encoded(noise(), ".webp"), "MXNet decodes only"),
     ],
-    ids=["half JPEG", "half PNG", "text", "nothing", "bad inside", "JPEG bomb", "PNG bomb", "WebP"],
+    ids=["half JPEG", "half PNG", "text", "nothing", "bad inside", "JPEG bomb", "PNG bomb"],
 )
 def test_a_bad_image_is_named(image, message, options):
     write_records([JPEG, PNG, image, PNG])

@@ -122,3 +122,31 @@ def test_shapes_may_vary():
 def test_a_faulty_iterator_is_explained(extra, message):
     with pytest.raises(InputError, match=re.escape(message)):
         list(open_source("Bad", extra).batches(1))
+
+
+def test_an_iterator_in_the_style_of_mxnets_examples_needs_only_numpy():
+    Path("ocr.py").write_text("""
+import types, numpy as np
+
+class Lines:
+    def __init__(self, batch_size):
+        self.provide_data = zip(["data", "l0_init_c"], [(batch_size, 5, 2), (batch_size, 3)])
+        self.provide_label = zip(["label", "boxes"], [(batch_size, 3), (batch_size, 2, 5)])
+
+    def __iter__(self):
+        for step in range(3):
+            label = [np.tile([step, 9, -1], (4, 1)), np.tile([[1, 0.1, 0.2, 0.5, 0.6], [-1] * 5], (4, 1, 1))]
+            yield types.SimpleNamespace(data=[np.ones((4, 5, 2)), np.zeros((4, 3))], label=label, pad=step // 2)
+
+    def next(self):  # as inherited from DataIter
+        raise StopIteration
+
+    def reset(self):
+        pass
+""")
+    source = UserSource("ocr.py:Lines", {}, SourceContext(4, True))
+    assert (source.info.samples, source.info.inputs) == (11, {"data": (5, 2), "l0_init_c": (3,)})
+    for epoch in (1, 2):
+        batches = list(source.batches(epoch))
+        assert [batch.labels["label"][0].tolist() for batch in batches] == [[0, 9, -1], [1, 9, -1], [2, 9, -1]]
+        assert (batches[2].labels["boxes"][:, 1] == -1).all()

@@ -1,0 +1,119 @@
+"""What an encoded image says about itself, with the checks that OpenCV and MXNet leave out."""
+
+import contextlib
+import io
+import struct
+import warnings
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from PIL import ExifTags, Image
+
+from mxbase.errors import InputError
+
+MAX_PIXELS = 100_000_000
+JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+PNG_START, PNG_END = b"\x89PNG", b"IEND\xaeB`\x82"
+_FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM")
+_JPEG_FRAMES, _JPEG_SCAN, _JPEG_METADATA = (0xC0, 0xC1, 0xC2), 0xDA, 0xE1
+_PNG_CHANNELS = {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}  # by colour type
+
+# Pillow warns a little below our own limit, and about metadata that we never read, without naming the file.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", category=UserWarning, module="PIL")
+
+
+class Header(NamedTuple):
+    """The size is that of the upright image."""
+
+    height: int
+    width: int
+    channels: int
+    format: str
+    orientation: int = 1  # EXIF's code for the turn that decoding has to make
+    suits_mxnet: bool = False  # whether the older OpenCV inside MXNet gives the same pixels as `decode_image`
+
+
+def read_header(content: bytes, where: str, *, verify: bool = True) -> Header:
+    """The header of a whole image within the pixel limit. Without `verify`, a decoder must follow to prove it whole."""
+    if header := glance(content):
+        return header
+    with opened(content, where) as image:
+        # OpenCV decodes half a JPEG without a word, and a PNG may keep its EXIF data behind the pixels.
+        if verify or image.format in ("JPEG", "MPO", "PNG"):
+            image.load()
+        channels = 3 if image.mode == "P" else len(image.getbands())
+        kind = "JPEG" if image.format == "MPO" else str(image.format)
+        turn = orientation_of(image)
+        suits_mxnet = (
+            turn == 1 and kind in ("JPEG", "PNG", "BMP") and not (kind == "PNG" and content[24:26] == b"\x10\6")
+        )
+        return _upright(Header(image.height, image.width, channels, kind, turn, suits_mxnet))
+
+
+def glance(head: bytes, tail: bytes | None = None) -> Header | None:
+    """A whole, plain JPEG or PNG from its bytes or just its two ends; None for anything that needs a closer look."""
+    header = None
+    with contextlib.suppress(struct.error, LookupError):
+        if head.startswith(JPEG_START):
+            header = _jpeg_header(head, tail)
+        elif head.startswith(PNG_START) and (tail or head).endswith(PNG_END):
+            width, height, bits, colour_type = struct.unpack_from(">16xIIBB", head)
+            if b"IDAT" in head and b"eXIf" not in head and b"eXIf" not in (tail or b""):
+                channels = _PNG_CHANNELS[colour_type]
+                header = Header(height, width, channels, "PNG", suits_mxnet=(bits, channels) != (16, 4))
+    return header if header and 0 < header.height * header.width <= MAX_PIXELS else None
+
+
+@contextlib.contextmanager
+def opened(content: bytes, where: str) -> Iterator[Image.Image]:
+    """The image in Pillow, whose failures within the block become errors that name it."""
+    too_large = InputError(f"{where}: the image is over the limit of {MAX_PIXELS:,} pixels; scale it down")
+    try:
+        with Image.open(io.BytesIO(content), formats=_FORMATS) as image:
+            if image.width * image.height > MAX_PIXELS:
+                raise too_large
+            yield image
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except Image.UnidentifiedImageError:
+        raise InputError(f"{where}: this is not a {', '.join(_FORMATS)} image; replace or remove it") from None
+    except (OSError, ValueError, SyntaxError, TypeError, EOFError, OverflowError) as error:
+        raise InputError(f"{where}: the image is cut short or damaged ({error}); replace or remove it") from None
+
+
+def orientation_of(image: Image.Image) -> int:
+    """The turn that a loaded image still needs. Pillow turns a TIFF by itself."""
+    return 1 if image.format == "TIFF" else _orientation(image.info.get("exif"))
+
+
+def _jpeg_header(head: bytes, tail: bytes | None) -> Header | None:
+    at, frame, metadata = len(JPEG_START), None, []
+    while head[at] == 0xFF and (marker := head[at + 1]) != _JPEG_SCAN:
+        end = at + 2 + (head[at + 2] << 8 | head[at + 3])
+        if marker in _JPEG_FRAMES:
+            frame = struct.unpack_from(">5xHHB", head, at)
+        elif marker == _JPEG_METADATA:
+            metadata.append(head[at + 4 : end])
+        at = end
+    # Phones append their own data behind the end mark, which cannot occur among the pixels.
+    if not frame or head[at] != 0xFF or not (tail.endswith(JPEG_END) if tail else head.rfind(JPEG_END, at) > 0):
+        return None
+    turn = _orientation(next((segment for segment in metadata if segment.startswith(b"Exif\0")), None))
+    # OpenCV looks for the orientation in the first segment only.
+    return _upright(Header(frame[0], frame[1], frame[2], "JPEG", turn, turn == 1 or metadata[0].startswith(b"Exif\0")))
+
+
+def _orientation(exif: bytes | None) -> int:
+    if exif:
+        # Broken metadata is common, and no reason to refuse the pixels.
+        with contextlib.suppress(struct.error, OSError, SyntaxError, ValueError, TypeError):
+            tags = Image.Exif()
+            tags.load(exif)
+            if (code := tags.get(ExifTags.Base.Orientation, 1)) in range(1, 9):
+                return int(code)
+    return 1
+
+
+def _upright(header: Header) -> Header:
+    return header._replace(height=header.width, width=header.height) if header.orientation > 4 else header
