@@ -107,7 +107,9 @@ class Data:
 
     def description(self) -> dict[str, Any]:
         """What `run.json` keeps, so that `predict` can prepare an image as validation does."""
-        marks = {"fingerprint": self.train.fingerprint, "val_fingerprint": self.val.fingerprint if self.val else ""}
+        marks = {"fingerprint": self.train.fingerprint}
+        if self.val:
+            marks |= {"val_fingerprint": self.val.fingerprint, "held_out": self.val.info.held_out}
         return asdict(replace(self.info, preprocessing=(self.val or self.train).info.preprocessing)) | marks
 
     def plain_training(self) -> Source:
@@ -183,10 +185,10 @@ def open_validation(options: DataOptions, trained: DataInfo, **facts: Any) -> So
         ensure_dataset(options.dataset, Path(options.root))
     if (section := _validation_section(options)) is None:
         return None
-    context = _as_validation(context_for(options, training=False, **facts), trained)
+    context = _as_validation(context_for(options, training=False, held_out=trained.held_out, **facts), trained)
     source = open_source(normalised_as(section, context.inherited), context)
     if trained.val_fingerprint not in ("", source.fingerprint):
-        risk = ", so samples that were trained on may now be held out" if context.split else ""
+        risk = ", so samples that were trained on may now be held out" if context.split and not trained.held_out else ""
         log.warning("the validation data in %s has changed since the run%s", options.root, risk)
     return source
 

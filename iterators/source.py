@@ -44,6 +44,7 @@ class SourceContext:
     on_gpu: bool = False
     backend: str = "mxnet"
     split: Split | None = None  # the source keeps only its own side of it
+    held_out: str = ""  # a run's `DataInfo.held_out`, which then decides the sides
     class_names: tuple[str, ...] = ()  # for validation: training's, by which labels are renumbered
     inherited: Preprocessing | None = None  # a pretrained model's, or for validation that of training
     shared: dict[Any, Any] = field(default_factory=dict, compare=False)  # what one source has read for the other
@@ -92,6 +93,7 @@ class DataInfo:
     inexact: str = ""  # why batches do not repeat from the seed, when they do not
     fingerprint: str = ""  # in a run's notes: `Source.fingerprint` of its training data,
     val_fingerprint: str = ""  # and of its validation data
+    held_out: str = ""  # which of a folder's files a split held out, so that files added later cannot displace them
 
 
 class Source(abc.ABC):

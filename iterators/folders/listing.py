@@ -65,9 +65,8 @@ class Listing:
     def keys(self) -> np.ndarray:
         """A number for each image that its path from the folder decides, on any system."""
         names = (self.name(row) for row in range(len(self.labels)))
-        return np.fromiter(
-            (zlib.crc32(name if name.isascii() else as_text(name).encode()) for name in names), np.uint32
-        )
+        plain = (name if name.isascii() else as_text(name).encode() for name in names)
+        return np.fromiter((zlib.crc32(name) << 32 | zlib.adler32(name) for name in plain), "<u8")
 
 
 def find_parts(folder: Path) -> tuple[Path, Path | None]:

@@ -1,5 +1,6 @@
 """The `image_folder` source: a folder of images for each class, read as it lies."""
 
+import base64
 import logging
 import os
 from collections.abc import Iterator
@@ -53,9 +54,7 @@ class FolderSource(Source):
                 f"{folder} has {len(names)} classes, and the training data has {context.num_classes} without names, "
                 "so they cannot be matched; give data.train its class_names"
             )
-        if context.split and not validation:
-            held = context.split.held_out(labels[self._rows], self._keys[self._rows], folder)
-            self._rows = self._rows[held != context.training]
+        held_out = self._take_own_side() if context.split and not validation else ""
         classes = describe_classes(labels, context, (), names, folder, rows=self._rows)
         self._labels = classes.renumbered(labels[self._rows]).astype(np.float32)
         self._steps = options.preprocessing(context.inherited, folder)
@@ -65,6 +64,7 @@ class FolderSource(Source):
             labels={LABEL: ()},
             samples=len(self._rows),
             preprocessing={INPUT: self._steps},
+            held_out="" if context.training else held_out,
             **classes.fields,
         )
 
@@ -86,6 +86,19 @@ class FolderSource(Source):
 
     def check_labels(self, label: str, num_classes: int) -> None:
         check_classes(self._labels, num_classes, lambda row: str(self._listing.path(self._rows[row])))
+
+    def _take_own_side(self) -> str:
+        """Keep the rows on this source's side of the split, and return `DataInfo.held_out`."""
+        context, folder, keys = self.context, self._listing.folder, self._keys[self._rows]
+        assert context.split
+        if context.held_out:
+            held = np.isin(keys, np.frombuffer(base64.b64decode(context.held_out), keys.dtype))
+            if not held.any():
+                raise InputError(f"{folder} has none of the files that the run held out; put them back")
+        else:
+            held = context.split.held_out(self._listing.labels[self._rows], keys, folder)
+        self._rows = self._rows[held != context.training]
+        return base64.b64encode(keys[held].tobytes()).decode()
 
     def _read(self, rows: np.ndarray) -> Iterator[tuple[bytes, str]]:
         for path in map(self._listing.path, self._rows[rows].tolist()):

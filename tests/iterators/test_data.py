@@ -46,7 +46,7 @@ def write(root=".", names=("ant", "bee", "cat"), labels=LABELS, first_seed=0):
 
 def notes(data):
     preprocessing = (data.val or data.train).info.preprocessing
-    marks = {key: data.description()[key] for key in ("fingerprint", "val_fingerprint")}
+    marks = {key: data.description()[key] for key in ("fingerprint", "val_fingerprint", "held_out")}
     return dataclasses.replace(data.info, preprocessing=preprocessing, **marks)
 
 
@@ -88,8 +88,18 @@ def test_held_out_samples_are_unaugmented_normalised_alike_and_found_again(secti
     options = DataOptions.model_validate({"root": "there", "train": {**section, "mean": 5}, "val_split": 0.2})
     np.testing.assert_array_equal(counted(open_watched(options, trained, seed=3, backend=DEFAULT_BACKEND))[1], images)
     assert not caplog.text
-    open_validation(options, trained, seed=4)
-    assert "samples that were trained on may now be held out" in caplog.text
+
+    # Samples have been added, and a class before the others.
+    write("there", ("ant", "bee", "cat", "aardvark"), np.concatenate([LABELS, np.arange(40) % 4]))
+    if section["type"] == "image_folder":
+        assert counted(open_validation(options, trained, seed=3))[0].tolist() == ids.tolist()
+        assert not caplog.text
+        resumed = opened(section, {"held_out": trained.held_out}, root="there", val_split=0.2)
+        assert counted(resumed.val)[0].tolist() == ids.tolist() and resumed.info.samples == 53
+    else:
+        write("there", labels=LABELS[::-1])
+        open_validation(options, trained, seed=3)
+        assert "samples that were trained on may now be held out" in caplog.text
 
 
 def test_a_given_val_keeps_its_own_normalisation_with_a_warning(caplog):
