@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import re
 import time
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
@@ -15,6 +16,8 @@ import cv2
 import numpy as np
 
 from benchmarks.harness import Settings, compare
+from iterators.data import Data
+from iterators.mixing import MixingOptions
 from iterators.records.options import ImageRecordOptions
 from iterators.records.recordio import writing_records
 from iterators.records.scan import scan_records
@@ -81,7 +84,7 @@ def _throughput(path: Path, rounds: int) -> None:
 
     per_cpu_second: dict[str, list[float]] = {"mxtrain": [], "ImageRecordIter": [], "cached": []}
 
-    def rate(name: str, one_epoch: Callable[[], None]) -> float:
+    def rate(name: str, one_epoch: Callable[[], object]) -> float:
         start, cpu_start = time.perf_counter(), time.process_time()
         one_epoch()
         per_cpu_second[name].append(RECORDS / (time.process_time() - cpu_start))
@@ -94,6 +97,9 @@ def _throughput(path: Path, rounds: int) -> None:
     compare("Records, uncached, the same runs", "images a CPU second", same_runs, rounds)
     cached = partial(rate, "cached", partial(epoch, _source(path, cache=True)))
     compare("Records, cache: true", "images/s", {"mxtrain": cached, **baseline}, rounds)
+    data = Data(_source(path, cache=True), None, MixingOptions(cutout=8, mixup=0.2))
+    mixed = partial(rate, "cached", lambda: deque(data.training_batches(1), 0))
+    compare("Records, cache: true, with cutout and mixup", "images/s", {"mxtrain": mixed}, rounds)
 
 
 def _start_up(path: Path) -> tuple[float, float, int]:
