@@ -39,7 +39,7 @@ class ImageRecordSource(Source):
     def __init__(self, options: ImageRecordOptions, context: SourceContext) -> None:
         super().__init__(options, context)
         self._uses_engine = not options.cache and (context.backend == "mxnet" or bool(options.needing_mxnet()))
-        if self._uses_engine and options.needing_mxnet() and not importlib.util.find_spec("mxnet"):
+        if self._uses_engine and options.needing_mxnet() and not _has_mxnet():
             raise InputError(
                 f"only MXNet's ImageRecordIter has {', '.join(options.needing_mxnet())}, and MXNet is not installed; "
                 "install it, or remove that"
@@ -214,3 +214,8 @@ class ImageRecordSource(Source):
             "verbose": options.verbose,
             "device_id": -1,  # the batch is copied out at once, so pinning it to GPU 0 would gain nothing
         }
+
+
+def _has_mxnet() -> bool:
+    """The stand-in that users' factories may import has no file of its own."""
+    return getattr(importlib.util.find_spec("mxnet"), "has_location", False)
