@@ -1,0 +1,252 @@
+"""Runs side by side, best first, with the config keys in which they differ."""
+
+import contextlib
+import csv
+import dataclasses
+import io
+import json
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mxbase.errors import InputError, did_you_mean
+from mxbase.text_table import format_table, spreadsheet_cell
+from trainer.config.document import flattened
+from trainer.experiments.runs import Run, finite
+from trainer.metrics.history import Goal, Row
+
+_MOST_KEY_COLUMNS = 4
+_NAMES_DATA = re.compile(r"data\.(root|val_split|val\.(type|.*(path|root|list|file).*))")
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One run's line of a comparison."""
+
+    run: Run
+    goal: Goal | None
+    best_row: Row | None
+    config: dict[str, Any]  # the keys that differ; None where this run lacks one
+
+    @property
+    def best(self) -> float | None:
+        return self.goal.value(self.best_row) if self.goal and self.best_row else None
+
+    @property
+    def best_epoch(self) -> int | None:
+        return self.best_row["epoch"] if self.best_row else None
+
+    @property
+    def last(self) -> float | None:
+        return self.goal.value(self.run.history[-1]) if self.goal and self.run.history else None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    goal: Goal | None
+    standings: list[Standing]
+    keys: list[str]
+    warnings: list[str]
+
+
+def compare(runs: Sequence[Run], metric: str | None = None) -> Comparison:
+    """Rank by `metric`, or by the goal that most of the runs have. Diverged runs come last."""
+    goal = _common_goal(runs, metric)
+    configs = _configs(runs)
+    keys = [
+        key
+        for key in dict.fromkeys(key for config in configs for key in config)
+        if any(config.get(key) != configs[0].get(key) for config in configs)
+    ]
+    standings = []
+    for run, config in zip(runs, configs, strict=True):
+        own = goal if str(goal) in run.measured or not run.history else run.goal
+        standings.append(Standing(run, own, run.best(own), {key: config.get(key) for key in keys}))
+
+    def rank(each: Standing) -> tuple[bool, bool, bool, float]:
+        sign = -1 if each.goal and each.goal.higher_is_better else 1
+        return each.run.status == "diverged", each.best is None, each.goal != goal, sign * (each.best or 0)
+
+    warnings = _validation_warnings(runs)
+    if others := [each.run for each in standings if each.goal != goal]:
+        warnings.append(f"{goal} was not measured by {_some_of(others)}, listed after the runs that did measure it")
+    return Comparison(goal, sorted(standings, key=rank), keys, warnings)
+
+
+def as_text(comparison: Comparison) -> str:
+    """A row for each run. When many keys differ, they get a table of their own."""
+    keys, standings = comparison.keys, comparison.standings
+    names = short_names(comparison)[1]
+    beside = keys if len(keys) <= max(_MOST_KEY_COLUMNS, len(standings)) else []
+    header = ["run", "status", "findings", *beside, f"best {comparison.goal or ''}", "epoch", "last", "epochs", "time"]
+    rows = [
+        [
+            name,
+            each.run.status,
+            findings_text(each.run),
+            *(value_text(each.config[key]) for key in beside),
+            metric_text(each.best) + (f" ({each.goal})" if each.goal not in (comparison.goal, None) else ""),
+            str(each.best_epoch or "-"),
+            metric_text(each.last),
+            epochs_text(each.run),
+            duration_text(each.run.seconds),
+        ]
+        for name, each in zip(names, standings, strict=True)
+    ]
+    table = format_table(header, rows, left=3 + len(beside))
+    if beside == keys:
+        return table
+    rows = [[key, *(value_text(each.config[key]) for each in standings)] for key in keys]
+    header = ["key", *names]
+    return f"{table}\n\n{format_table(header, rows, left=len(header))}"
+
+
+def as_json(comparison: Comparison) -> str:
+    runs = [
+        {
+            **_summary(each),
+            "config": each.config,
+            "best_metrics": metrics_of(each.best_row),
+            "last_metrics": metrics_of(each.run.history[-1] if each.run.history else None),
+            "findings": [dataclasses.asdict(finding) for finding in each.run.findings],
+        }
+        for each in comparison.standings
+    ]
+    return json.dumps({"runs": runs, "warnings": comparison.warnings}, indent=1)
+
+
+def as_csv(comparison: Comparison) -> str:
+    rows = []
+    for each in comparison.standings:
+        row = {**_summary(each), "findings": " ".join(finding.check for finding in each.run.findings)}
+        row |= {
+            key: value_text(value) if isinstance(value, list | bool) else value for key, value in each.config.items()
+        }
+        for moment, epoch in (("best", each.best_row), ("last", each.run.history[-1] if each.run.history else None)):
+            row |= {f"{moment} {name}": value for name, value in metrics_of(epoch).items() if not is_by_class(name)}
+        rows.append(row)
+    columns, text = list(dict.fromkeys(column for row in rows for column in row)), io.StringIO()
+    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    csv.writer(text, lineterminator="\n").writerows(map(spreadsheet_cell, line) for line in lines)
+    return text.getvalue().removesuffix("\n")
+
+
+def short_names(comparison: Comparison) -> tuple[str, list[str]]:
+    """The name of the folder that holds all of the runs, and each run's path from there."""
+    folders = [each.run.folder.resolve() for each in comparison.standings]
+    shared = os.path.commonpath([folder.parent for folder in folders])
+    return Path(shared).name, [str(folder.relative_to(shared)) for folder in folders]
+
+
+def metrics_of(row: Row | None) -> dict[str, float | None]:
+    """An epoch's metrics as `val/NAME` and `train/NAME`."""
+    splits = {split: row.get(split, {}) for split in ("val", "train")} if row else {}
+    return {
+        f"{split}/{name}": finite(splits[split][name])
+        for split in splits
+        for name in splits[split]
+        if name != "samples"
+    }
+
+
+def is_by_class(name: str) -> bool:
+    """Whether `val/NAME` is one class's figure."""
+    return bool(re.match(r"\w+/(iou|precision|recall|f1)/", name))
+
+
+def value_text(value: Any) -> str:
+    """A config value as `--set` would take it."""
+    return "-" if value is None else value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+
+
+def metric_text(value: float | None) -> str:
+    return "-" if value is None else f"{value:.4f}" if 0.01 <= abs(value) < 1e4 or not value else f"{value:.3e}"
+
+
+def findings_text(run: Run) -> str:
+    return ", ".join(finding.check for finding in run.findings) or "none"
+
+
+def epochs_text(run: Run) -> str:
+    return f"{run.epochs}/{run.config.get('epochs', '?')}"
+
+
+def duration_text(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02d}:{rest:02d}"
+
+
+def _summary(each: Standing) -> dict[str, Any]:
+    return {
+        "folder": str(each.run.folder),
+        "status": each.run.status,
+        "metric": each.goal and str(each.goal),
+        "best": each.best,
+        "best_epoch": each.best_epoch,
+        "last": each.last,
+        "last_epoch": each.run.epochs or None,
+        "seconds": each.run.seconds,
+    }
+
+
+def _common_goal(runs: Sequence[Run], metric: str | None) -> Goal | None:
+    goals = Counter(filter(None, (run.goal_named(metric) if metric else run.goal for run in runs)))
+    if metric and not goals:
+        names = sorted({name for run in runs for name in run.measured if not is_by_class(name)})
+        hint = did_you_mean(metric, names) or f"; they have: {', '.join(names) or 'no finished epoch'}"
+        raise InputError(f"--metric {metric}: none of these runs measured it{hint}")
+    return max(goals, key=lambda goal: (goal.split == "val", goals[goal]), default=None)
+
+
+def _configs(runs: Sequence[Run]) -> list[dict[str, Any]]:
+    """A key that an older release did not have counts as its default, and so as no difference."""
+    if len({tuple(run.values) for run in runs}) == 1 or all("versions" in run.facts for run in runs):
+        return [run.config for run in runs]
+    from trainer.config.loader import as_plain_data
+    from trainer.config.schema import Config
+
+    configs = []
+    for run in runs:
+        configs.append(run.config)
+        with contextlib.suppress(ValueError, InputError):
+            configs[-1] = flattened(as_plain_data(Config.model_validate(run.values))) | run.config
+    return configs
+
+
+def _validation_warnings(runs: Sequence[Run]) -> list[str]:
+    validated = [run for run in runs if run.history and run.history[-1].get("val")]
+    printed = [run for run in validated if _fingerprint(run)]
+    groups = _grouped(printed, [_fingerprint(run) for run in printed])
+    if len(groups) < 2 and len(printed) < len(validated):  # format 1 has only the data's place and size to go by
+        places = [
+            {key: value for key, value in run.config.items() if _NAMES_DATA.fullmatch(key) and value}
+            for run in validated
+        ]
+        groups = _grouped(validated, [(_samples(run), place) for run, place in zip(validated, places, strict=True)])
+    if len(groups) < 2:
+        return []
+    sets = "; ".join(f"{_samples(group[0])} samples for {_some_of(group)}" for group in groups[:4])
+    return [f"these runs were validated on different data, so their scores cannot be compared ({sets})"]
+
+
+def _grouped(runs: Sequence[Run], marks: Sequence[Any]) -> list[list[Run]]:
+    groups = defaultdict(list)
+    for run, mark in zip(runs, marks, strict=True):
+        groups[json.dumps(mark, sort_keys=True)].append(run)
+    return list(groups.values())
+
+
+def _fingerprint(run: Run) -> Any:
+    return (run.facts.get("validation") or {}).get("fingerprint")
+
+
+def _samples(run: Run) -> Any:
+    return run.history[-1]["val"].get("samples", "?")
+
+
+def _some_of(runs: Sequence[Run]) -> str:
+    return ", ".join(str(run.folder) for run in runs[:2]) + (f" and {len(runs) - 2} more" if runs[2:] else "")

@@ -1,0 +1,117 @@
+"""The charts of a report: the curves of one run or of several, and how each layer moved."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trainer.experiments.comparison import Comparison, is_by_class
+from trainer.experiments.recorded import Recorded
+from trainer.experiments.runs import Run, finite
+from trainer.metrics.history import Row
+from trainer.monitor import plots
+from trainer.monitor.plots import COLOURS, FAINT, Line
+from trainer.monitor.selection import spread
+
+_SPLITS = {"train": ("training", COLOURS[0]), "val": ("validation", COLOURS[1])}
+_BATCHES = "#a9c4e4"
+_MOST_METRICS = 12
+_LAYER_POINTS = 4000  # over all of the layers' charts, which bounds the page's size
+_WIDE_RANGE = 30  # losses further apart than this factor get a logarithmic axis
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    svg: str
+    legend: Sequence[tuple[str, str]] = ()  # words and colour
+    remark: str = ""
+
+
+def colour_of(rank: int) -> str:
+    """The runs past the first ten share one."""
+    return COLOURS[rank] if rank < len(COLOURS) else FAINT
+
+
+def curves_of_one(run: Run, recorded: Recorded) -> list[Chart]:
+    """Loss, the main metric and the learning rate come first, with training and validation on one chart."""
+    charts, x_label = [], "epoch" if run.history else "update"
+    for metric in _metrics(run):
+        lines, legend = [], []
+        for split, (words, colour) in _SPLITS.items():
+            if f"{split}/{metric}" in run.measured:
+                lines.append(_by_epoch(run, _reader(f"{split}/{metric}"), colour))
+                legend.append((words, colour))
+        if metric == "loss" and (batches := recorded.scalars.get("train/batch_loss")):
+            lines.append(Line(_positions(run, list(batches)).tolist(), list(batches.values()), _BATCHES, faint=True))
+            legend.append(("batches", _BATCHES))
+        if lines:
+            charts.append(Chart(metric, plots.curves(lines, x_label, metric == "loss" and _is_wide(lines)), legend))
+    rate = _by_epoch(run, _reader("learning_rate"), COLOURS[0])
+    if rates := recorded.scalars.get("train/learning_rate"):
+        rate = Line(_positions(run, list(rates)).tolist(), list(rates.values()))
+    if rate.x:
+        charts.insert(2, Chart("learning rate", plots.curves([rate], x_label)))
+    return charts
+
+
+def curves_of_several(comparison: Comparison) -> list[Chart]:
+    """A line for each run, in the colour of its rank."""
+    goal, charts = comparison.goal, []
+    main = [str(goal), f"train/{goal.metric}"] if goal else []
+    for name in dict.fromkeys([*main[:1], "val/loss", "learning_rate", *main[1:], "train/loss"]):
+        lines = [
+            _by_epoch(each.run, _reader(name), colour_of(rank))
+            for rank, each in enumerate(comparison.standings)
+            if name in each.run.measured or (name == "learning_rate" and each.run.history)
+        ]
+        if lines:
+            wide = name.endswith("loss") and _is_wide(lines)
+            charts.append(Chart(name.replace("learning_rate", "learning rate"), plots.curves(lines, "epoch", wide)))
+    return charts
+
+
+def layer_charts(run: Run, recorded: Recorded, group: str) -> list[Chart]:
+    """`group` is weights or outputs."""
+    charts, points = [], min(max(_LAYER_POINTS // max(len(recorded.spreads), 1), 12), 100)
+    for tag, by_step in recorded.spreads.items():
+        if tag.startswith(f"{group}/"):
+            name, steps = tag.partition("/")[2], spread(sorted(by_step), points)
+            *levels, deviations = np.array([by_step[step] for step in steps]).T
+            remark = f"std {deviations[0]:.3g} → {deviations[-1]:.3g}"
+            if dead := recorded.scalars.get(f"dead_units/{name}", {}).get(steps[-1]):
+                remark += f", {dead:.0%} dead"
+            colour = COLOURS[0] if group == "weights" else COLOURS[2]
+            charts.append(Chart(name, plots.bands(_positions(run, steps), np.array(levels), colour), remark=remark))
+    return charts
+
+
+def _metrics(run: Run) -> list[str]:
+    last = run.history[-1].get("train", {}) if run.history else {}
+    names = [name.partition("/")[2] for name in run.measured if not is_by_class(name)]
+    # Cross-entropy is often the loss under another name.
+    distinct = [name for name in names if name != "cross_entropy" or last.get(name) != last.get("loss")]
+    return list(dict.fromkeys(["loss", *([run.goal.metric] if run.goal else []), *distinct]))[:_MOST_METRICS]
+
+
+def _reader(name: str) -> Callable[[Row], float | None]:
+    split, _, metric = name.partition("/")
+    return lambda row: finite(row.get(split, {}).get(metric) if metric else row.get(name))
+
+
+def _by_epoch(run: Run, read: Callable[[Row], float | None], colour: str) -> Line:
+    return Line([row["epoch"] for row in run.history], list(map(read, run.history)), colour, faint=colour == FAINT)
+
+
+def _positions(run: Run, steps: Sequence[int]) -> np.ndarray:
+    """In epochs, once one has ended. Their length may have changed at a resume."""
+    if not run.history:
+        return np.array(steps, float)
+    ends, epochs = ([0, *(row[key] for row in run.history)] for key in ("step", "epoch"))
+    beyond = np.maximum(np.array(steps) - ends[-1], 0) / max(ends[-1] - ends[-2], 1)
+    return np.asarray(np.interp(steps, ends, epochs) + beyond)
+
+
+def _is_wide(lines: Sequence[Line]) -> bool:
+    values = [number for line in lines for value in line.y if (number := finite(value)) is not None]
+    return bool(values) and 0 < _WIDE_RANGE * min(values) < max(values)

@@ -1,0 +1,81 @@
+"""A sweep's folder: `sweep.json` says what is swept and which trials were begun; the trials' folders say the rest."""
+
+import contextlib
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import filelock
+
+from mxbase.errors import InputError
+from mxbase.files import read_text, write_whole
+from trainer.experiments.comparison import value_text
+from trainer.experiments.runs import is_run
+from trainer.experiments.space import Point, folder_name
+
+FORMAT_VERSION = 1
+_MAX_BYTES = 1 << 26
+
+
+class SweepFolder:
+    """`definition` has what is varied under `vary`, and the rest of the config under `config`, by dotted key."""
+
+    def __init__(self, path: Path, definition: dict[str, dict[str, Any]]) -> None:
+        self.path, self._file = path, path / "sweep.json"
+        self._definition = definition
+        self.trials: dict[str, Point] = {}  # by folder name, in the order begun
+        if self._file.exists():
+            self._read()
+            self.check_same(definition)
+        elif is_run(path) or any(map(is_run, path.glob("*"))):
+            raise InputError(f"{path} holds runs that no sweep made; give another --out")
+
+    def add(self, point: Point) -> Path:
+        """Note a trial before it starts, so that a kill at any later moment finds it again."""
+        name = folder_name(point, [*self.trials, *(other.name for other in self.path.iterdir())])
+        self.trials[name] = point
+        notes = {"format_version": FORMAT_VERSION, "trials": self.trials, **self._definition}
+        write_whole(self._file, json.dumps(notes, indent=1) + "\n")
+        return self.path / name
+
+    def check_same(self, definition: dict[str, dict[str, Any]]) -> None:
+        """Refuse to mix trials of two configs, or of two spaces."""
+        changes = [
+            f"\n  {key}: {value_text(then.get(key))} -> {value_text(definition[part].get(key))}"
+            for part, then in self._definition.items()
+            for key in then | definition[part]
+            if then.get(key) != definition[part].get(key)
+        ]
+        if changes:
+            raise InputError(
+                f"{self.path} holds a sweep with other settings; put them back, or give another --out"
+                + "".join(changes[:10])
+            )
+
+    def _read(self) -> None:
+        try:
+            notes = json.loads(read_text(self._file, _MAX_BYTES))
+            if notes["format_version"] > FORMAT_VERSION:
+                raise InputError(f"{self._file} was written by a newer mxtrain; upgrade to go on with it")
+            self._definition = {part: dict(notes[part]) for part in self._definition}
+            self.trials = {name: {key: point[key] for key in notes["vary"]} for name, point in notes["trials"].items()}
+            if any(Path(name).name != name or name == ".." for name in self.trials):
+                raise ValueError("a trial lies outside the folder")
+        except (ValueError, LookupError, TypeError, AttributeError) as error:
+            raise InputError(f"{self._file} is damaged ({error}); restore it, or give another --out") from None
+
+
+@contextlib.contextmanager
+def claimed_sweep(path: Path, definition: dict[str, dict[str, Any]]) -> Iterator[SweepFolder]:
+    """Locked against other sweeps until this one ends, however it ends."""
+    path.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path / ".sweep.lock")
+    try:
+        lock.acquire(blocking=False)
+    except filelock.Timeout:
+        raise InputError(f"another sweep is running in {path}; to run trials side by side, use --jobs") from None
+    try:
+        yield SweepFolder(path, definition)
+    finally:
+        lock.release()
