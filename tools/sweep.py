@@ -62,7 +62,7 @@ def _sum_up(outcome: "Outcome") -> None:
     if not (runs := [read_run(path) for path in outcome.trials if is_run(path)]):
         return
     comparison = compare(runs)
-    log.info(f"\n{as_text(comparison)}\n")
+    log.info(f"\n{as_text(comparison, whole_paths=False)}\n")
     for warning in comparison.warnings:
         log.warning(warning)
     best = comparison.standings[0]

@@ -77,10 +77,10 @@ def compare(runs: Sequence[Run], metric: str | None = None) -> Comparison:
     return Comparison(goal, sorted(standings, key=rank), keys, warnings)
 
 
-def as_text(comparison: Comparison) -> str:
+def as_text(comparison: Comparison, whole_paths: bool = True) -> str:
     """A row for each run. When many keys differ, they get a table of their own."""
     keys, standings = comparison.keys, comparison.standings
-    names = short_names(comparison)[1]
+    names = [str(each.run.folder) for each in standings] if whole_paths else short_names(comparison)[1]
     beside = keys if len(keys) <= max(_MOST_KEY_COLUMNS, len(standings)) else []
     header = ["run", "status", "findings", *beside, f"best {comparison.goal or ''}", "epoch", "last", "epochs", "time"]
     rows = [

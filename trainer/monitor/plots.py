@@ -86,7 +86,7 @@ def curves(lines: Sequence[Line], x_label: str, logarithmic: bool = False) -> st
 
 
 def bands(x: np.ndarray, levels: np.ndarray, colour: str) -> str:
-    """`levels` has an odd number of rows, lowest first: a line for the middle one, and a band for each pair round it."""
+    """`levels` has an odd number of rows, lowest first: the middle one is a line, and each pair round it a band."""
     if len(x) == 1:  # a band needs a width
         x, levels = x + np.array([0, 1]), levels.repeat(2, axis=1)
     with chart(2.4, 1.45) as axes:
