@@ -5,7 +5,8 @@ import math
 from pathlib import Path
 
 from mxbase.errors import InputError
-from mxbase.files import write_whole
+from mxbase.files import user_path
+from mxbase.output_files import writing
 
 from .config_arguments import add_config_arguments, overrides
 from .console import log_to_console
@@ -16,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--min-lr", type=float, default=1e-5, help="the first rate (default: 1e-5)")
     parser.add_argument("--max-lr", type=float, default=10, help="the last rate (default: 10)")
     parser.add_argument("--steps", type=int, default=150, help="updates between them (default: 150)")
-    parser.add_argument("--out", type=Path, default=Path("find-lr.svg"), help="the plot (default: find-lr.svg)")
+    parser.add_argument("--out", type=user_path, default=Path("find-lr.svg"), help="the plot (default: find-lr.svg)")
 
 
 def run(args: argparse.Namespace) -> int:
@@ -28,9 +29,9 @@ def run(args: argparse.Namespace) -> int:
     from trainer.trials.steps import trial_plan
 
     log_to_console(narrating=True)
-    with trial_plan(args.config, overrides(args), args.steps) as plan:
+    with writing(args.out) as temporary, trial_plan(args.config, overrides(args), args.steps) as plan:
         result = sweep(plan, args.min_lr, args.max_lr, args.steps)
-    write_whole(args.out, as_svg(result))
+        temporary.write_text(as_svg(result) + "\n", encoding="utf-8")
     print(f"Tried {len(result.rates)} rates from {result.rates[0]:.2g} to {result.rates[-1]:.2g}; plot: {args.out}")
     if result.suggestion:
         print(f"Suggested: --set optimizer.learning_rate={result.suggestion:g}")

@@ -4,10 +4,9 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from tensorboardX import summary
 
 from mxbase.files import replacing
-from trainer.monitor import stats
+from trainer.monitor import overview, stats
 from trainer.monitor.events import Event, Hook
 from trainer.monitor.graph_def import graph_def
 from trainer.monitor.options import MonitorOptions
@@ -36,6 +35,8 @@ class Charts(Hook):
         self._resumed = False
 
     def on_start(self, event: Event) -> None:
+        if event.run.hyperparameters:
+            self._writer.hyperparameters(event.step, event.run.hyperparameters)
         if event.run.config_text:
             self._writer.text(event.step, "config", verbatim(event.run.config_text))
         if not self._resumed and event.batch is not None:
@@ -50,8 +51,11 @@ class Charts(Hook):
         if "loss" in event.train:
             self._losses.append(float(event.train["loss"]))
         if event.step % self._options.scalar_steps == 0:
-            loss = {"train/batch_loss": sum(self._losses) / len(self._losses)} if self._losses else {}
-            self._writer.scalars(event.step, {**loss, "train/learning_rate": event.learning_rate})
+            self._write_rate(event)
+            if self._losses:
+                loss = sum(self._losses) / len(self._losses)
+                self._writer.scalars(event.step, {"train/batch_loss": loss})
+                self._writer.scalars(event.step, {overview.BATCH_LOSS: loss}, "train")
             self._losses = []
 
     def on_snapshot(self, event: Event, snapshot: Snapshot) -> None:
@@ -74,24 +78,23 @@ class Charts(Hook):
 
     def on_epoch_end(self, event: Event) -> None:
         values = {EPOCH_TAG: float(event.epoch), **_metrics(event)}
-        if event.step % self._options.scalar_steps:
-            values["train/learning_rate"] = event.learning_rate
         for name, value in event.timing.items():
             values[f"{'time' if name.endswith('_seconds') else 'train'}/{name}"] = value
         self._writer.scalars(event.step, values)
-
-    def on_end(self, event: Event) -> None:
-        if event.run.hyperparameters:
-            # TensorBoard fills each metric's column with the last point of the curve of that name.
-            metrics = {tag: value for tag, value in _metrics(event).items() if tag.count("/") == 1}
-            for part in summary.hparams(dict(event.run.hyperparameters), metrics):
-                self._writer.summary(event.step, lambda part=part: part)  # type: ignore[misc]
+        for split, headlines in overview.at_epoch_end(event).items():
+            self._writer.scalars(event.step, headlines, split)
+        if event.step % self._options.scalar_steps:
+            self._write_rate(event)
 
     def state_dict(self) -> dict[str, Any]:
         return {"losses": list(self._losses)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         self._losses, self._resumed = list(state["losses"]), True
+
+    def _write_rate(self, event: Event) -> None:
+        self._writer.scalars(event.step, {"train/learning_rate": event.learning_rate})
+        self._writer.scalars(event.step, {overview.RATE: event.learning_rate}, "train")
 
     def _write_gradients(self, step: int, gradients: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         chosen = {name: gradients[name] for name in self._selection.gradients if name in gradients}

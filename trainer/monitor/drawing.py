@@ -1,5 +1,6 @@
 """Turns tensors into 8-bit RGB pictures. No MXNet."""
 
+import base64
 import math
 from collections.abc import Sequence
 
@@ -65,6 +66,13 @@ def captioned(samples: Sequence[np.ndarray], captions: Sequence[Sequence[str]]) 
             _write(tile, line, 0, len(picture) + number * _LINE - 2)
         tiles.append(tile)
     return grid(tiles, gap=6)
+
+
+def thumbnail(sample: np.ndarray) -> str:
+    """A small JPEG file in base64."""
+    picture = to_pixels(sample[None], longest=128)[0][..., ::-1]
+    quality = 95 if max(picture.shape) <= 64 else 80  # a tiny picture is shown enlarged, faults and all
+    return base64.b64encode(cv2.imencode(".jpg", picture, [cv2.IMWRITE_JPEG_QUALITY, quality])[1].tobytes()).decode()
 
 
 def confusion(counts: np.ndarray, names: Sequence[str]) -> np.ndarray:

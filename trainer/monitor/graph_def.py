@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from tensorboardX.proto.graph_pb2 import GraphDef
+from tensorboard.compat.proto.graph_pb2 import GraphDef
 
 from symbols.graph import Graph, Shape
 

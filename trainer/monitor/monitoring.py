@@ -109,8 +109,7 @@ class Monitoring(Hook):
             parts.append(self._charts)  # first, as it writes the marks that `rewind` looks for
             if options.images:
                 parts.append(Pictures(self._selection, writer))
-            if options.images or options.pr_curves:
-                parts.append(Predictions(options, writer))
+            parts.append(Predictions(options, writer))
             if self._selection.embedding:
                 parts.append(Projector(self._selection.embedding, options.embedding_samples, writer))
         if self._health_options.enabled:

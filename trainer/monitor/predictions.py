@@ -1,23 +1,22 @@
 """What validation got wrong: the confusion matrix, the worst samples, masks, and precision-recall curves."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from tensorboardX import summary
-from tensorboardX.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.summary_pb2 import Summary
 
 from symbols.graph import Head
-from trainer.monitor import drawing
+from trainer.monitor import drawing, summaries, validation_note
 from trainer.monitor.events import Event, Hook, Samples
 from trainer.monitor.options import MonitorOptions
+from trainer.monitor.validation_note import MOST_CLASSES, Mistake, ValidationNote
 from trainer.monitor.writer import Writer, plain
 
 _WORST, _MASKS = 16, 3
 _CURVES, _THRESHOLDS = 20, 101
 _CURVE_PIXELS = 4096  # of each sample, evenly spaced
-_CONFUSION_CLASSES = 1000
 
 
 class _Mistake(NamedTuple):
@@ -38,14 +37,18 @@ class _Tally:
 
     def __init__(self, head: Head, ignore_label: float | None) -> None:
         self.head, self.ignore_label = head, ignore_label
+        self.samples, self.per_pixel = 0, False
         self.confusion: Any = 0
         self.curves: Any = 0  # by class, whether the sample is of that class, and score
         self.worst: list[_Mistake] = []
         self.masks: list[tuple[np.ndarray, np.ndarray, np.ndarray]] = []
 
     def add(self, batch: Samples, options: MonitorOptions) -> None:
-        rows = len(batch.ids)
-        output, label = batch.outputs[self.head.output], batch.labels[str(self.head.label)]
+        rows, label = len(batch.ids), batch.labels[str(self.head.label)]
+        self.per_pixel = label[0].size > 1
+        if self.per_pixel and not (options.images or options.pr_curves):
+            return  # before the output is copied off its device
+        output = batch.outputs[self.head.output]
         if not rows or len(output) != len(label):
             return
         output = np.moveaxis(output[:rows], self.head.class_axis, 1)
@@ -56,10 +59,11 @@ class _Tally:
         truth[(truth == self.ignore_label) | (truth >= classes)] = -1
         if options.pr_curves:
             self._add_curves(scores, truth)
-        if not options.images:
+        if self.per_pixel and not options.images:
             return
+        self.samples += rows
         guesses, counted = scores.argmax(axis=1), truth >= 0
-        if classes <= _CONFUSION_CLASSES:
+        if classes <= MOST_CLASSES:
             if np.isscalar(self.confusion):
                 self.confusion = np.zeros((classes, classes), np.int64)
             np.add.at(self.confusion.ravel(), truth[counted] * classes + guesses[counted], 1)
@@ -125,12 +129,15 @@ class Predictions(Hook):
         def short(index: int) -> str:  # the font has only ASCII
             return name(index)[:16] if name(index).isascii() else str(index)
 
-        if np.ndim(tally.confusion):
+        images = self._options.images
+        if tally.samples:
+            writer.summary(step, _note, validation_note.TAG + suffix, tally, name, images)
+        if images and np.ndim(tally.confusion):
             names = [short(index) for index in range(len(tally.confusion))]
             writer.image(step, f"val/confusion{suffix}", drawing.confusion, tally.confusion, names)
         if tally.masks:
             writer.image(step, f"val/segmentation{suffix}", drawing.segmentations, tally.masks)
-        if tally.worst:
+        if images and tally.worst:
             rows = [
                 f"| {plain(str(each.id))} | {plain(name(each.truth))} | {each.score:.2g} "
                 f"| {plain(name(each.guess))} | {each.confidence:.2g} |"
@@ -144,15 +151,16 @@ class Predictions(Hook):
                 writer.image(step, f"val/worst{suffix}", drawing.captioned, samples, captions)
         for index, counts in enumerate(tally.curves if np.ndim(tally.curves) else ()):
             label = name(index) if known.count(name(index)) == 1 else str(index)
-            writer.summary(step, partial(_curve, f"pr{suffix}/{label}", counts))
+            writer.summary(step, summaries.pr_curve, f"pr{suffix}/{label}", counts)
 
 
-def _curve(tag: str, counts: np.ndarray) -> Summary:
-    false_positives, true_positives = np.cumsum(counts[:, ::-1], axis=1)[:, ::-1]
-    true_negatives, false_negatives = false_positives[0] - false_positives, true_positives[0] - true_positives
-    precision = true_positives / np.maximum(true_positives + false_positives, 1)
-    recall = true_positives / max(true_positives[0], 1)
-    columns = (true_positives, false_positives, true_negatives, false_negatives, precision, recall)
-    curve = summary.pr_curve_raw(tag, *columns, num_thresholds=_THRESHOLDS)
-    curve.value[0].tag = tag
-    return curve
+def _note(tag: str, tally: _Tally, name: Callable[[int], str], images: bool) -> Summary:
+    worst = [
+        Mistake(
+            *(str(each.id), name(each.truth), float(each.score), name(each.guess), float(each.confidence)),
+            drawing.thumbnail(each.sample) if images and drawing.is_image(each.sample) else "",
+        )
+        for each in tally.worst
+    ]
+    note = ValidationNote(tally.samples, tally.confusion if np.ndim(tally.confusion) else None, tally.per_pixel, worst)
+    return summaries.blob(tag, validation_note.PLUGIN, note.encode())

@@ -5,18 +5,14 @@ TensorBoard's default server ignores `purge_step`, so the stale events have to l
 
 import os
 import shutil
-import struct
 import time
 from pathlib import Path
 
-from google.protobuf.message import DecodeError
-from tensorboardX.proto.event_pb2 import Event as Record
-
 from mxbase.files import replacing
+from trainer.monitor import overview
+from trainer.monitor.event_files import event_files, read_records
 
 EPOCH_TAG = "train/epoch"  # the first thing written at an epoch's end
-_HEADER = struct.Struct("<QI")  # a record is its length, a checksum, the event and another checksum
-_FOOTER_BYTES = 4
 
 
 def set_aside(folder: Path, name: str) -> Path:
@@ -27,7 +23,7 @@ def set_aside(folder: Path, name: str) -> Path:
 
 def rewind(folder: Path, step: int, epoch_ended: bool) -> None:
     """Keep what was written up to `step`, and that step's end of epoch only if it will not happen again."""
-    for path in sorted(folder.glob("tensorboard/*tfevents*")):
+    for path in (path for split in ("", *overview.SPLITS) for path in event_files(folder / "tensorboard" / split)):
         kept = _bytes_to_keep(path, step, epoch_ended) if step else 0
         if not kept:
             shutil.move(path, set_aside(folder, path.name))
@@ -42,22 +38,13 @@ def rewind(folder: Path, step: int, epoch_ended: bool) -> None:
 
 
 def _bytes_to_keep(path: Path, step: int, epoch_ended: bool) -> int:
-    kept, size = 0, path.stat().st_size
-    with path.open("rb") as file:
-        while kept + _HEADER.size <= size:
-            file.seek(kept)
-            length, _ = _HEADER.unpack(file.read(_HEADER.size))
-            end = kept + _HEADER.size + length + _FOOTER_BYTES
-            if not length or end > size:  # torn by a crash
-                break
-            try:
-                record = Record.FromString(file.read(length))
-            except DecodeError:
-                break
-            tag = record.summary.value[0].tag if record.summary.value else ""
-            ends_again = tag == EPOCH_TAG and record.step == step and not epoch_ended
-            # Hyperparameters close a run's events, and TensorBoard would never replace them with newer ones.
-            if record.step > step or ends_again or tag.startswith("_hparams_"):
-                break
-            kept = end
+    kept = 0
+    for record, end in read_records(path):
+        tag = record.summary.value[0].tag if record.summary.value else ""
+        ends_epoch = tag == EPOCH_TAG or tag.startswith((overview.LOSS, overview.METRIC))
+        ends_again = ends_epoch and record.step == step and not epoch_ended
+        # Hyperparameters are last in their file, and TensorBoard would never replace them with newer ones.
+        if record.step > step or ends_again or tag.startswith("_hparams_"):
+            break
+        kept = kept if record.file_version else end
     return kept

@@ -9,18 +9,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
-import cv2
-import google_crc32c
 import numpy as np
-from tensorboardX import record_writer, summary
-from tensorboardX.event_file_writer import EventsWriter
-from tensorboardX.proto.event_pb2 import Event as Record
-from tensorboardX.proto.summary_pb2 import HistogramProto, Summary
+from tensorboard.compat.proto.summary_pb2 import Summary
 
+from trainer.monitor import summaries
+from trainer.monitor.event_files import EventFile, Record
 from trainer.monitor.stats import Histogram
-
-# Its own checksum is a Python loop over bytes, which would hold the interpreter lock against the training thread.
-record_writer.crc32c = google_crc32c.value
 
 _QUEUED_JOBS = 64
 _FLUSH_SECONDS = 2.0
@@ -32,7 +26,7 @@ class Writer:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         self.failure: Exception | None = None
-        self._file: Any = None
+        self._files: dict[str, EventFile] = {}
         self._jobs: queue.Queue[Callable[[], object] | None] = queue.Queue(_QUEUED_JOBS)
         self._thread = threading.Thread(target=self._work, name="tensorboard", daemon=True)
         self._thread.start()
@@ -41,34 +35,37 @@ class Writer:
         if self._thread.is_alive():
             self._jobs.put(job)
 
-    def record(self, step: int, fields: Callable[[], Mapping[str, Any]]) -> None:
-        """Write the event whose fields `fields()` gives, calling it on the writer's thread."""
+    def record(self, step: int, fields: Callable[[], Mapping[str, Any]], split: str = "") -> None:
+        """Write the event whose fields `fields()` gives, calling it on the writer's thread.
+
+        A `split` is a subfolder, which TensorBoard draws as another line on the chart of the same tag.
+        """
         now = time.time()
-        self.submit(lambda: self._write(Record(wall_time=now, step=step, **fields())))
+        self.submit(lambda: self._write(Record(wall_time=now, step=step, **fields()), split))
 
-    def summary(self, step: int, make: Callable[[], Summary]) -> None:
-        self.record(step, lambda: {"summary": make()})
+    def summary(self, step: int, make: Callable[..., Summary], *arguments: Any, split: str = "") -> None:
+        self.record(step, lambda: {"summary": make(*arguments)}, split)
 
-    def scalars(self, step: int, values: Mapping[str, float]) -> None:
+    def scalars(self, step: int, values: Mapping[str, float], split: str = "") -> None:
         if values:
-            self.summary(step, lambda: Summary(value=[{"tag": tag, "simple_value": values[tag]} for tag in values]))
+            self.summary(step, summaries.scalars, values, split=split)
 
     def histograms(self, step: int, values: Mapping[str, Histogram]) -> None:
         if values:
-            self.summary(step, lambda: Summary(value=[{"tag": tag, "histo": _proto(values[tag])} for tag in values]))
+            self.summary(step, summaries.histograms, values)
         self.scalars(step, {f"non_finite/{tag}": found.non_finite for tag, found in values.items() if found.non_finite})
 
     def image(self, step: int, tag: str, draw: Callable[..., np.ndarray], *arguments: Any) -> None:
         """Write the RGB picture that `draw(*arguments)` gives."""
-        self.summary(step, lambda: Summary(value=[{"tag": tag, "image": _png(draw(*arguments))}]))
+        self.summary(step, lambda: summaries.image(tag, draw(*arguments)))
 
     def text(self, step: int, tag: str, markdown: str) -> None:
-        def make() -> Summary:
-            made = summary.text(tag, markdown)
-            made.value[0].tag = tag  # without the suffix that tensorboardX adds
-            return made
+        self.summary(step, summaries.text, tag, markdown)
 
-        self.summary(step, make)
+    def hyperparameters(self, step: int, values: Mapping[str, Any]) -> None:
+        """Call it first. They get a file of their own for a resume to set aside, as TensorBoard keeps the oldest."""
+        self.summary(step, summaries.hyperparameters, values)
+        self.submit(self._close_files)
 
     def flush(self) -> None:
         """Wait until everything so far is on disk."""
@@ -77,20 +74,22 @@ class Writer:
 
     def close(self) -> None:
         if self._thread.is_alive():
-            self.submit(lambda: self._file and self._file.close())
+            self.submit(self._close_files)
             self._jobs.put(None)
             self._thread.join()
 
-    def _write(self, record: Record) -> None:
-        if self._file is None:
-            self.folder.mkdir(parents=True, exist_ok=True)
-            # Without the suffix, two writers opened in the same second would share a file.
-            self._file = EventsWriter(str(self.folder.absolute() / "events"), f".{time.time_ns()}")
-        self._file.write_event(record)
+    def _write(self, record: Record, split: str) -> None:
+        if split not in self._files:
+            self._files[split] = EventFile(self.folder / split)
+        self._files[split].write(record)
 
     def _flush(self) -> None:
-        if self._file is not None:
-            self._file.flush()
+        for file in self._files.values():
+            file.flush()
+
+    def _close_files(self) -> None:
+        while self._files:
+            self._files.popitem()[1].close()
 
     def _work(self) -> None:
         flush_at: float | None = None
@@ -127,21 +126,3 @@ def plain(text: str) -> str:
 def verbatim(text: str) -> str:
     """A Markdown code block, which no line of `text` can end."""
     return "".join(f"    {line}\n" for line in text.splitlines())
-
-
-def _proto(found: Histogram) -> HistogramProto:
-    shares = np.arange(1, len(found.counts) + 1) / len(found.counts)
-    return HistogramProto(
-        min=found.low,
-        max=found.high,
-        num=int(found.counts.sum()),
-        sum=found.total,
-        sum_squares=found.squares,
-        bucket_limit=(found.low * (1 - shares) + found.high * shares).tolist(),
-        bucket=found.counts.tolist(),
-    )
-
-
-def _png(picture: np.ndarray) -> Summary.Image:
-    encoded = cv2.imencode(".png", picture[..., ::-1], [cv2.IMWRITE_PNG_COMPRESSION, 3])[1].tobytes()
-    return Summary.Image(height=picture.shape[0], width=picture.shape[1], colorspace=3, encoded_image_string=encoded)

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from mxbase.errors import InputError
+from trainer.monitor import plots
 from trainer.training.plan import Plan
 from trainer.trials.steps import endless_batches, fresh_stepper
 
 _SMOOTHING = 0.8
 _BLOWN_UP = 3  # times the first loss
-_WIDTH, _HEIGHT, _MARGIN = 640, 400, 60
 
 
 @dataclass(frozen=True)
@@ -52,31 +52,13 @@ def sweep(plan: Plan, lowest: float, highest: float, steps: int) -> Sweep:
 
 def as_svg(result: Sweep) -> str:
     """The loss against the rate, on a logarithmic axis."""
-    first, last = math.log10(result.rates[0]), math.log10(result.rates[-1])
     bottom, top = min(result.losses), min(max(result.losses), result.losses[0] + abs(result.losses[0]) / 2)
-    floor = _HEIGHT - _MARGIN
-
-    def x(rate: float) -> float:
-        return float(np.interp(math.log10(rate), [first, last], [_MARGIN, _WIDTH - 20]))
-
-    def y(loss: float) -> float:
-        return float(np.interp(loss, [bottom, top], [floor, 30]))
-
-    def text(left: float, height: float, words: str, anchor: str = "middle") -> str:
-        return f'<text x="{left:.0f}" y="{height:.0f}" text-anchor="{anchor}">{words}</text>'
-
-    curve = " ".join(f"{x(rate):.1f},{y(loss):.1f}" for rate, loss in zip(result.rates, result.losses, strict=True))
-    parts = [
-        '<rect width="100%" height="100%" fill="white"/>',
-        f'<path d="M{_MARGIN} 30V{floor}H{_WIDTH - 20}" fill="none" stroke="black"/>',
-        f'<polyline points="{curve}" fill="none" stroke="steelblue" stroke-width="2"/>',
-        *(text(x(10.0**power), floor + 18, f"1e{power}") for power in range(math.ceil(first), math.floor(last) + 1)),
-        *(text(_MARGIN - 6, y(loss) + 4, f"{loss:.3g}", "end") for loss in np.linspace(bottom, top, 5).tolist()),
-        text(_WIDTH / 2, _HEIGHT - 16, "learning rate"),
-        text(_MARGIN - 6, 16, "loss", "end"),
-    ]
-    if rate := result.suggestion:
-        parts.append(f'<path d="M{x(rate):.1f} 30V{floor}" stroke="firebrick" stroke-dasharray="4"/>')
-        parts.append(text(x(rate), 22, f"suggested: {rate:g}"))
-    size = f'width="{_WIDTH}" height="{_HEIGHT}" font-family="sans-serif" font-size="12"'
-    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])
+    with plots.chart(6.4, 4, "learning rate", "loss") as axes:
+        axes.plot(result.rates, result.losses, color=plots.COLOURS[0])
+        plots.make_logarithmic(axes, "x")
+        if top > bottom:  # the blow-up would flatten the rest
+            axes.set_ylim(bottom - (top - bottom) / 20, top + (top - bottom) / 20)
+        if rate := result.suggestion:
+            axes.axvline(rate, color=plots.COLOURS[3], linestyle="--", label=f"suggested: {rate:g}")
+            axes.legend(loc="lower left", frameon=False)
+        return plots.as_svg(axes)
