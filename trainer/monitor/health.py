@@ -77,9 +77,7 @@ class Health(Hook):
         curves, train, val = self._curves, event.train, event.val
         self._counted_label = None
         gap = train.get("accuracy", math.nan) - val.get("accuracy", math.nan)
-        points = (train.get("loss", math.nan), val.get("loss", math.nan), gap)
-        for curve, point in zip((curves.train_loss, curves.val_loss, curves.accuracy_gap), points, strict=True):
-            curve += [float(point)] if math.isfinite(point) else []
+        curves.add_epoch(float(train.get("loss", math.nan)), float(val.get("loss", math.nan)), float(gap))
         self._run(event, EPOCH_CHECKS, event, curves)
 
     def on_end(self, event: Event) -> None:
@@ -96,7 +94,7 @@ class Health(Hook):
         return {"layers": dataclasses.asdict(self._layers), "curves": dataclasses.asdict(self._curves)}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._layers, self._curves = LayerHistory(**state["layers"]), Curves(**state["curves"])
+        self._layers, self._curves = LayerHistory(**state["layers"]), Curves.from_state(state["curves"])
 
     def _show(self, findings: Iterable[Finding]) -> None:
         for finding in findings:

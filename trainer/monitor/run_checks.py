@@ -1,9 +1,11 @@
 """Health checks that read a run's curves and labels. Each gives the layer to blame and the evidence, or None."""
 
+import itertools
 import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from trainer.monitor.events import Event
 from trainer.monitor.layer_checks import Verdict
@@ -20,16 +22,41 @@ STARVED_SHARE, STARVED_SECONDS = 0.5, 1.0
 
 @dataclass
 class Curves:
-    """The run so far, in JSON values."""
+    """The run so far, in JSON values. Each checkpoint holds it, so it must not grow with the epochs."""
 
     first_losses: list[float] = field(default_factory=list)
-    train_loss: list[float] = field(default_factory=list)  # this and the next two: one entry an epoch
+    train_loss: list[float] = field(default_factory=list)  # this and the next two: the latest epochs
     val_loss: list[float] = field(default_factory=list)
     accuracy_gap: list[float] = field(default_factory=list)
     class_counts: list[int] = field(default_factory=list)
     per_pixel: bool = False
     learning_rate: float = 0.0
     warming_up: bool = False
+    lowest_loss: float | None = None
+    best_losses: list[float] = field(default_factory=list)  # validation's lowest, and training's in that epoch
+    epochs_since_best: int = 0
+
+    def add_epoch(self, train: float, val: float, gap: float) -> None:
+        """A figure that was not measured is NaN."""
+        for curve, point in ((self.train_loss, train), (self.val_loss, val), (self.accuracy_gap, gap)):
+            if math.isfinite(point):
+                curve[:] = [*curve, point][-OVERFIT_EPOCHS:]
+        if math.isfinite(train):
+            self.lowest_loss = train if self.lowest_loss is None else min(self.lowest_loss, train)
+        self.epochs_since_best += 1
+        if math.isfinite(train + val) and (not self.best_losses or val < self.best_losses[0]):
+            self.best_losses, self.epochs_since_best = [val, train], 0
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "Curves":
+        """A state of format 1 has every epoch."""
+        if "lowest_loss" in state:
+            return cls(**state)
+        names = ("train_loss", "val_loss", "accuracy_gap")
+        curves = cls(**{key: value for key, value in state.items() if key not in names})
+        for points in itertools.zip_longest(*(state[name] for name in names), fillvalue=math.nan):
+            curves.add_epoch(*points)
+        return curves
 
 
 def _head(event: Event) -> str | None:
@@ -58,12 +85,13 @@ def divergence(event: Event) -> Verdict:
 
 
 def loss_not_falling(event: Event, curves: Curves) -> Verdict:
-    losses = curves.train_loss
-    if curves.warming_up or not (losses and curves.first_losses) or event.step < (30 if len(losses) > 1 else 200):
+    losses, lowest = curves.train_loss, curves.lowest_loss
+    too_early = curves.warming_up or event.step < (30 if len(losses) > 1 else 200)
+    if too_early or lowest is None or not curves.first_losses:
         return None
     start = statistics.fmean(curves.first_losses)
     guessing = _entropy(curves.class_counts) if len(event.run.heads) == 1 else 0
-    if start - min(losses) < STALLED * abs(start) and not 0 <= start < guessing / 2:  # unless it began trained
+    if start - lowest < STALLED * abs(start) and not 0 <= start < guessing / 2:  # unless it began trained
         evidence = f"the training loss began at {start:.4g} and averaged {losses[-1]:.4g} in epoch {event.epoch}"
     elif guessing and len(losses) > 1 and losses[-1] > (1 - STALLED) * max(guessing, losses[-2]):
         evidence = f"the training loss has stalled at {losses[-1]:.4g}, and guessing would give {guessing:.4g}"
@@ -76,15 +104,15 @@ def loss_not_falling(event: Event, curves: Curves) -> Verdict:
 
 
 def overfitting(event: Event, curves: Curves) -> Verdict:
-    train, val, gaps = curves.train_loss, curves.val_loss, curves.accuracy_gap[-OVERFIT_EPOCHS:]
-    if len(val) < OVERFIT_EPOCHS or len(val) != len(train):
+    train, val, gaps = curves.train_loss, curves.val_loss, curves.accuracy_gap
+    if len(val) < OVERFIT_EPOCHS or not curves.best_losses:
         return None
-    best = val.index(min(val))
-    risen = val[best] > 0 and min(val[-OVERFIT_EPOCHS:]) > OVERFIT_RISE * val[best]
-    if risen and train[-1] < min(0.8 * train[best], val[-1] / 1.5):
+    best_val, train_then = curves.best_losses
+    risen = best_val > 0 and min(val) > OVERFIT_RISE * best_val
+    if risen and train[-1] < min(0.8 * train_then, val[-1] / 1.5):
         evidence = (
-            f"over the last {len(val) - 1 - best} epochs the validation loss rose from {val[best]:.3g} to "
-            f"{val[-1]:.3g}, while the training loss fell from {train[best]:.3g} to {train[-1]:.3g}"
+            f"over the last {curves.epochs_since_best} epochs the validation loss rose from {best_val:.3g} to "
+            f"{val[-1]:.3g}, while the training loss fell from {train_then:.3g} to {train[-1]:.3g}"
         )
     elif len(gaps) == OVERFIT_EPOCHS and min(gaps) > OVERFIT_GAP:
         evidence = f"for {OVERFIT_EPOCHS} epochs, training accuracy has been {min(gaps):.2f} or more above validation's"

@@ -1,4 +1,5 @@
-from dataclasses import replace
+import json
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -29,12 +30,25 @@ def test_a_weight_that_is_meant_to_stay_is_no_finding():
     assert train(Recipe(rate_factors={"fc2_weight": 0}), Path("run"), seed=0) == []
 
 
+def curves(train_loss, val_loss):
+    """From a state of format 1, which holds every epoch."""
+    return Curves.from_state(
+        {"first_losses": [2.3], "train_loss": train_loss, "val_loss": val_loss, "accuracy_gap": []}
+    )
+
+
 def test_noisy_or_finished_curves_are_no_finding():
     event = Event(RunInfo(Path(), 9, 100), None, 6, 600, 0.1)
-    noisy = Curves([2.3], train_loss=[1.5, 1.0, 0.7, 0.5, 0.4, 0.3], val_loss=[1.4, 1.0, 0.6, 0.9, 0.62, 0.95])
-    assert not overfitting(event, noisy)
-    assert "rose from 0.6 to 0.95" in overfitting(event, replace(noisy, val_loss=[1.4, 1.0, 0.6, 0.7, 0.8, 0.95]))[1]
-    assert not loss_not_falling(event, replace(noisy, train_loss=[1.0, 0.3, 0.3, 0.3]))
+    falling, noisy = [1.5, 1.0, 0.7, 0.5, 0.4, 0.3], [1.4, 1.0, 0.6, 0.9, 0.62, 0.95]
+    assert not overfitting(event, curves(falling, noisy))
+    assert "rose from 0.6 to 0.95" in overfitting(event, curves(falling, [1.4, 1.0, 0.6, 0.7, 0.8, 0.95]))[1]
+    assert not loss_not_falling(event, curves([1.0, 0.3, 0.3, 0.3], noisy))
+
+
+def test_the_saved_curves_stay_small_and_remember_the_best_epoch():
+    state = json.dumps(asdict(curves([1.0, 0.7] + [0.1] * 500, [1.0, 0.5] + [0.9] * 500)))
+    evidence = overfitting(Event(RunInfo(Path(), 9, 100), None, 6, 600, 0.1), Curves.from_state(json.loads(state)))[1]
+    assert len(state) < 400 and "last 500 epochs" in evidence and "fell from 0.7 to 0.1" in evidence
 
 
 def test_a_finding_is_told_everywhere_once_and_only_for_the_runs_own_past(mxtrain):

@@ -13,7 +13,9 @@ from tensorboard.plugins.text.text_plugin import text_array_to_html
 from tensorboard.util.tensor_util import make_ndarray
 
 from tests.helpers import ROOT
-from tests.helpers.watching import board, records, served, serving, steps, stop_at, training, write_config
+from tests.helpers.experiments import browser_page
+from tests.helpers.frameworks import mx
+from tests.helpers.watching import board, findings, records, served, serving, steps, stop_at, training, write_config
 from trainer import read_weights
 from trainer.monitor.writer import verbatim
 
@@ -30,7 +32,8 @@ FULLEST = [
 
 def repeatable(run):
     """Every series but those that measure time or name the config."""
-    series = board(f"{run}/tensorboard")
+    folders = {split: board(f"{run}/tensorboard/{split}") for split in ("", "train", "val")}
+    series = {tag + split: points for split, tags in folders.items() for tag, points in tags.items()}
     varying = ("time/", "train/samples_per_second", "config", "_hparams_")
     return {tag: points for tag, points in series.items() if not tag.startswith(varying)}
 
@@ -56,6 +59,14 @@ def test_curves_and_snapshots_agree_with_the_runs_files(mxtrain):
         weight, written = read_weights("run", epoch=row["epoch"])["fc3_weight"], dict(series["weights/fc3_weight"])
         assert (written[row["step"]].min, written[row["step"]].max) == (weight.min(), weight.max())
     assert steps(series["gradients/fc3_weight"]) == [0, 3, 4, 6, 8, 9, 12]
+    first_screen = {"1 loss": "loss", "2 accuracy": "accuracy"}
+    assert board("run/tensorboard/val") == {
+        f"Overview/{tag}": series[f"val/{name}"] for tag, name in first_screen.items()
+    }
+    first_screen |= {"3 learning_rate": "learning_rate", "4 batch_loss": "batch_loss"}
+    assert board("run/tensorboard/train") == {
+        f"Overview/{tag}": series[f"train/{name}"] for tag, name in first_screen.items()
+    }
     assert {"time/data_seconds", "time/compute_seconds", "time/monitor_seconds", "config"} <= set(series)
     assert len(make_ndarray(series["config"][0][1])[0]) > Path("run/config.yaml").stat().st_size
 
@@ -84,10 +95,10 @@ def test_config_text_stays_text():
 def test_resuming_from_an_earlier_epoch_leaves_one_curve(mxtrain):
     write_config()
     mxtrain(*training("monitor.save_tensors=true"))
-    (old,) = Path("run/tensorboard").iterdir()
+    old = max(Path("run/tensorboard").glob("events*"))
     written = old.read_bytes()
     mxtrain(*training("epochs=2"), "--resume", 1)
-    (stale,) = Path("run/set-aside").glob("*events*")
+    (stale,) = Path("run/set-aside").glob(f"*{old.suffix}")
     assert old.read_bytes() + stale.read_bytes() == written
     assert max(path.name for path in Path("run/snapshots").iterdir()) == "step-0000004.npz"
 
@@ -96,7 +107,10 @@ def test_resuming_from_an_earlier_epoch_leaves_one_curve(mxtrain):
             f"{address}data/plugin/scalars/scalars?run=tensorboard&tag=train/epoch", lambda got: len(got) > 1
         )
         assert [step for _, step, _ in curve] == [4, 8]
-        assert served(f"{address}data/runs") == ["tensorboard"]
+        runs = served(f"{address}data/runs", lambda got: len(got) > 2)
+        assert sorted(runs) == ["tensorboard", "tensorboard/train", "tensorboard/val"]
+        curve = served(f"{address}data/plugin/scalars/scalars?run=tensorboard/val&tag=Overview/1%20loss")
+        assert [step for _, step, _ in curve] == [4, 8]
 
 
 @pytest.mark.parametrize("step", [5, 8])  # in mid-epoch, and between an epoch's last update and its validation
@@ -110,7 +124,7 @@ def test_a_stopped_run_charts_what_an_unbroken_one_does(mxtrain, step):
 
     # As if the resumed run had been killed while writing events, before its first checkpoint.
     shutil.copytree("run/tensorboard", "crashed/tensorboard", dirs_exist_ok=True)
-    newest = max(Path("crashed/tensorboard").iterdir())
+    newest = max(Path("crashed/tensorboard").glob("events*"))
     os.truncate(newest, newest.stat().st_size - 3)
     mxtrain(*training(run="crashed"), "--resume")
     assert repeatable("crashed") == repeatable("whole")
@@ -121,7 +135,7 @@ def test_a_torn_record_is_set_aside(mxtrain):
     write_config(epochs=1)
     mxtrain(*training())
     mxtrain(*training("epochs=2"), "--resume")
-    first = min(Path("run/tensorboard").iterdir())
+    first = min(Path("run/tensorboard").glob("events*"))
     whole = first.read_bytes()
     first.write_bytes(whole + whole[:17])
     mxtrain(*training("epochs=3"), "--resume")
@@ -151,6 +165,22 @@ def test_masks_and_each_loss_are_shown(mxtrain):
     assert np.array_equal((truth == truth[0, 0]).all(axis=2), (images[0, 0] > 0) == (images[0, 0, 0, 0] > 0))
 
 
+def test_a_dead_layer_whose_name_is_repeated(mxtrain):
+    net = mx.sym.var("data")
+    for number, bias in enumerate((0, -50)):
+        start = mx.sym.var(f"fc{number}_bias", init=mx.init.Constant(bias))
+        net = mx.sym.FullyConnected(net, bias=start, num_hidden=8, name=f"fc{number}")
+        net = mx.sym.Activation(net, "relu", name="act")
+    mx.sym.SoftmaxOutput(mx.sym.FullyConnected(net, num_hidden=3, name="out"), name="softmax").save("net-symbol.json")
+    write_config(epochs=1, model={"type": "net-symbol.json"})
+    mxtrain(*training())
+    assert ("dead_relu", "act#2_output") in [(each["check"], each["layer"]) for each in findings("run")]
+    series = board("run/tensorboard")
+    assert series["dead_units/act_output"][0][1] < 0.5 and series["dead_units/act#2_output"][0][1] == 1
+    mxtrain(*training("monitor.outputs=['act#2_output']", run="named"))
+    assert [tag for tag in board("named/tensorboard") if tag.startswith("outputs/")] == ["outputs/act#2_output"]
+
+
 def test_the_example_hook_keeps_its_state_across_a_resume(mxtrain):
     write_config(hooks=[{"type": f"{EXAMPLES}/gradient_hook.py:LargestGradient", "weight": "conv1_weight"}])
     mxtrain(*training("monitor.every_steps=1"))
@@ -172,9 +202,6 @@ def test_the_example_script():
 
 @pytest.mark.browser
 def test_every_tab_draws_in_a_browser(mxtrain):
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("Chromium is not on PATH")
     write_config(epochs=2)
     mxtrain(*training("monitor.embedding=relu3_output"))
     assert any(record.graph_def for record in records("run/tensorboard"))
@@ -188,12 +215,13 @@ def test_every_tab_draws_in_a_browser(mxtrain):
         "pr_curves": "tf-pr-curve-card svg path",
         "hparams": "tf-hparams-table-view :text('lenet')",
     }
-    quiet = ["--disable-gpu", "--disable-background-networking", "--disable-component-update", "--disable-quic"]
-    with serving("run/tensorboard") as address, playwright.sync_playwright() as driver:
+    with serving("run/tensorboard") as address, browser_page() as page:
         served(f"{address}data/plugins_listing", lambda tabs: tabs["hparams"]["enabled"])
-        page = driver.chromium.launch(executable_path=chromium, args=quiet).new_page()
-        page.set_default_timeout(180_000)
         page.route(lambda url: not url.startswith(address), lambda route: route.abort())
+        page.goto(address)
+        page.locator("scalar-card").nth(2).wait_for()
+        first_cards = page.locator("scalar-card .tag").all_inner_texts()[:3]
+        assert [text.split()[-1] for text in first_cards] == ["loss", "accuracy", "learning_rate"]
         for tab, selector in drawn.items():
             page.goto(f"{address}#{tab}")
             page.locator(selector).first.wait_for(state="attached")
