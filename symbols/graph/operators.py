@@ -1,74 +1,77 @@
 """What is known of each MXNet operator without running it. One that the table lacks is still a node of a graph."""
 
-import enum
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
+
+from symbols.graph.signature import REQUIRED, Names, Operator, Trait
 
 if TYPE_CHECKING:
     from symbols.graph.node import Node
 
-Names = tuple[str, ...]
 VARIABLE = "null"
 # How operators name the inputs that are learnt, and so how MXNet and Gluon end the names of those variables.
 LEARNT = ("weight", "bias", "gamma", "beta", "parameters", "_alpha")
 STATISTICS = ("moving_mean", "moving_var")
 ZEROS, ONES, BILINEAR = '["zero", {}]', '["one", {}]', '["bilinear", {}]'  # as a variable's `__init__` holds them
+# Attributes that choose a kernel or a storage, and leave the result as it is.
+HINTS = {"workspace", "cudnn_tune", "cudnn_off", "ctx", "is_int", "sparse_grad", "forward_stype", "ndev", "key"}
+# Each operator of two tensors with the stem of its older names: `_Maximum`, `_MaximumScalar`.
+BINARY = {
+    **{name: name.title() for name in ("maximum", "minimum", "power", "mod", "hypot", "equal", "not_equal")},
+    **{name: name.title() for name in ("greater", "greater_equal", "lesser", "lesser_equal")},
+    **{name: name.title() for name in ("logical_and", "logical_or", "logical_xor")},
+}
+UNARY = (
+    *("abs", "sign", "round", "rint", "ceil", "floor", "trunc", "fix", "negative", "reciprocal", "logical_not"),
+    *("square", "sqrt", "rsqrt", "exp", "expm1", "log", "log2", "log10", "log1p", "erf", "erfinv", "gammaln"),
+    *("sin", "cos", "tan", "arcsin", "arccos", "arctan", "sinh", "cosh", "arcsinh", "arccosh", "arctanh"),
+    *("softsign", "zeros_like", "ones_like", "_contrib_div_sqrt_dim"),
+)
 
 
-class Trait(enum.Flag):
-    NONE = 0
-    CLASSIFIER = enum.auto()  # a loss of scores and class labels
-    REGRESSOR = enum.auto()  # a loss of values and their targets
-    OWN_LOSS = enum.auto()  # its input is the loss
-    SAMPLING = enum.auto()  # draws random numbers
-    NOISY = enum.auto()  # may draw them in training
-    WEIGHTED = enum.auto()  # a layer whose second input is its kernel
-    PRODUCT = enum.auto()  # its multiply-adds count as FLOPs
-    NORMALIZING = enum.auto()
-    ACTIVATION = enum.auto()
-    SOFTMAX = enum.auto()  # without a loss
-    KEEPS_ORDER = enum.auto()  # its output is its input's values, in their order
-    KEEPS_SCALE = enum.auto()  # its output's values are about as large as its inputs'
-    LABELLED_LOSS = CLASSIFIER | REGRESSOR
-    LOSS = CLASSIFIER | REGRESSOR | OWN_LOSS
-    RANDOM = SAMPLING | NOISY
-    PASS_THROUGH = KEEPS_ORDER | KEEPS_SCALE
+def _op(traits: Trait = Trait.NONE, inputs: Any = ("data",), *aliases: str, **attributes: Any) -> Operator:
+    return Operator(traits, inputs, attributes, aliases=aliases)
 
 
-@dataclass(frozen=True)
-class Operator:
-    """`inputs` and `outputs` are MXNet's names for them, or a function of the node where its attributes decide."""
-
-    traits: Trait = Trait.NONE
-    inputs: "Names | Callable[[Node], Names]" = ("data",)
-    outputs: "Names | Callable[[Node], Names]" = ("output",)
-    defaults: Mapping[str, Any] = field(default_factory=dict)
-    aliases: Names = ()
-    initial: Mapping[str, str] = field(default_factory=dict)  # the `__init__` of an input's variable that has none
-    loss_scale: str = "grad_scale"  # the attribute that multiplies a loss's gradient
+def _plain(*aliases: str, **attributes: Any) -> Operator:
+    return _op(Trait.NONE, _DATA, *aliases, **attributes)
 
 
-def _weighted(no_bias: bool = False, **defaults: Any) -> Operator:
-    return Operator(
-        Trait.WEIGHTED | Trait.PRODUCT,
-        lambda node: ("data", "weight") if node.get("no_bias") else ("data", "weight", "bias"),
-        defaults={"no_bias": no_bias, **defaults},
-    )
+def _reading(*inputs: str, **attributes: Any) -> Operator:
+    return _op(Trait.NONE, inputs, **attributes)
 
 
-def _normalizing(*extra_outputs: str, statistics: Names = (), **defaults: Any) -> Operator:
+def _with_optional(*always: str, **flags: str) -> Callable[["Node"], Names]:
+    """Inputs, of which those in `flags` are there only if that attribute is set."""
+    return lambda node: (*always, *(name for name, flag in flags.items() if node.get(flag)))
+
+
+def _weighted(**attributes: Any) -> Operator:
+    def inputs(node: "Node") -> Names:
+        return ("data", "weight") if node.get("no_bias") else ("data", "weight", "bias")
+
+    return _op(Trait.WEIGHTED | Trait.PRODUCT, inputs, **attributes)
+
+
+def _normalizing(*extra_outputs: str, statistics: Names = (), **attributes: Any) -> Operator:
     return Operator(
         Trait.NORMALIZING,
         ("data", "gamma", "beta", *statistics),
+        attributes,
         lambda node: ("output", *extra_outputs) if node.get("output_mean_var") else ("output",),
-        defaults,
         initial=dict(zip(statistics, (ZEROS, ONES), strict=False)),
     )
 
 
-def _numbered(node: "Node") -> Names:
+def _batch_norm(**more: Any) -> Operator:
+    usual = {"eps": 1e-3, "momentum": 0.9, "fix_gamma": True, "use_global_stats": False, "output_mean_var": False}
+    return _normalizing("mean", "var", statistics=STATISTICS, **usual, **more)
+
+
+def numbered(node: "Node") -> Names:
+    """The inputs of an operator that takes any number of them."""
     return tuple(f"arg{number}" for number in range(node.get("num_args") or len(node.inputs)))
 
 
@@ -82,62 +85,170 @@ def _recurrent_outputs(node: "Node") -> Names:
     return ("output", *states) if node.get("state_outputs") else ("output",)
 
 
-_PAIR, _LABELLED = ("lhs", "rhs"), ("data", "label")
-_SOFTMAX_LOSS = {"grad_scale": 1, "ignore_label": -1, "normalization": "null"}
-_BATCH_NORM = _normalizing("mean", "var", statistics=STATISTICS, fix_gamma=True)
+_DATA, _PAIR, _LABELLED = ("data",), ("lhs", "rhs"), ("data", "label")
+_SEQUENCE = _with_optional("data", sequence_length="use_sequence_length")
+_WINDOW = {"kernel": REQUIRED, "stride": (), "dilate": (), "pad": ()}
+_FILTERS = {"num_filter": REQUIRED, "num_group": 1}
+_POOL = {"kernel": (), "pool_type": "max", "global_pool": False, "pooling_convention": "valid", "stride": (), "pad": ()}
+_REDUCTION = {"axis": None, "keepdims": False, "exclude": False}
+_SOFTMAX = {"axis": -1, "temperature": None, "dtype": None, "use_length": False}
+_VARIANCES = (0.1, 0.1, 0.2, 0.2)
 
+# fmt: off
 OPERATORS: dict[str, Operator] = {
-    "Convolution": _weighted(),
-    "Convolution_v1": _weighted(),
-    "Deconvolution": _weighted(no_bias=True),
-    "FullyConnected": _weighted(flatten=True),
-    "Embedding": Operator(inputs=("data", "weight")),
-    "RNN": Operator(Trait.NOISY | Trait.PRODUCT, _recurrent_inputs, _recurrent_outputs),
-    "dot": Operator(Trait.PRODUCT, _PAIR),
-    "batch_dot": Operator(Trait.PRODUCT, _PAIR),
-    **dict.fromkeys(("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm"), _BATCH_NORM),
-    "_contrib_BatchNormWithReLU": _BATCH_NORM,
-    **dict.fromkeys(("LayerNorm", "GroupNorm", "InstanceNorm"), _normalizing("mean", "std")),
-    "L2Normalization": Operator(Trait.NORMALIZING),
-    **dict.fromkeys(("Activation", "relu", "tanh", "sigmoid"), Operator(Trait.ACTIVATION)),
-    "LeakyReLU": Operator(
-        Trait.ACTIVATION,
-        lambda node: ("data", "gamma") if node.get("act_type") == "prelu" else ("data",),
-        lambda node: ("output", "mask") if node.get("act_type") == "rrelu" else ("output",),
-        defaults={"act_type": "leaky", "lower_bound": 0.125, "upper_bound": 0.334},
-        initial={"gamma": '["Constant", {"value": 0.25}]'},
+    # Layers
+    **dict.fromkeys(("Convolution", "Convolution_v1"), _weighted(**_WINDOW, **_FILTERS, no_bias=False, layout=None)),
+    "Deconvolution": _weighted(**_WINDOW, adj=(), target_shape=(), **_FILTERS, no_bias=True, layout=None),
+    "FullyConnected": _weighted(num_hidden=REQUIRED, no_bias=False, flatten=True),
+    "Embedding": _reading("data", "weight", input_dim=REQUIRED, output_dim=REQUIRED, dtype="float32"),
+    "RNN": replace(
+        _op(Trait.NOISY | Trait.PRODUCT, _recurrent_inputs, state_size=REQUIRED, num_layers=REQUIRED,
+            bidirectional=False, mode=REQUIRED, p=0, state_outputs=False, projection_size=None,
+            lstm_state_clip_min=None, lstm_state_clip_max=None, lstm_state_clip_nan=False, use_sequence_length=False),
+        outputs=_recurrent_outputs,
     ),
-    **dict.fromkeys(("softmax", "log_softmax", "SoftmaxActivation"), Operator(Trait.SOFTMAX)),
-    "SoftmaxOutput": Operator(Trait.CLASSIFIER, _LABELLED, defaults=_SOFTMAX_LOSS, aliases=("Softmax",)),
-    "SVMOutput": Operator(Trait.CLASSIFIER, _LABELLED, loss_scale="regularization_coefficient"),
-    **{f"{kind}RegressionOutput": Operator(Trait.REGRESSOR, _LABELLED) for kind in ("Linear", "MAE", "Logistic")},
-    "MakeLoss": Operator(Trait.OWN_LOSS),
-    "make_loss": Operator(Trait.OWN_LOSS, outputs=("loss",)),
-    "CTCLoss": Operator(
-        inputs=_LABELLED, outputs=("output0",), aliases=("ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss")
-    ),
-    "Pooling": Operator(Trait.KEEPS_SCALE, defaults={"count_include_pad": True}),
-    "Dropout": Operator(Trait.NOISY | Trait.KEEPS_SCALE),
-    "UpSampling": Operator(
-        inputs=lambda node: ("data", "weight") if node.get("sample_type") == "bilinear" else _numbered(node),
+    **dict.fromkeys(("dot", "batch_dot"), _op(Trait.PRODUCT, _PAIR, transpose_a=False, transpose_b=False)),
+    **dict.fromkeys(("BatchNorm", "CuDNNBatchNorm", "_contrib_BatchNormWithReLU"), _batch_norm(axis=1)),
+    **dict.fromkeys(("BatchNorm_v1", "_contrib_SyncBatchNorm"), _batch_norm()),
+    "LayerNorm": _normalizing("mean", "std", axis=-1, eps=1e-5, output_mean_var=False),
+    "GroupNorm": _normalizing("mean", "std", num_groups=1, eps=1e-5, output_mean_var=False),
+    "InstanceNorm": _normalizing(eps=1e-3),
+    "L2Normalization": _op(Trait.NORMALIZING, eps=1e-10, mode="instance"),
+    "LRN": _plain(alpha=1e-4, beta=0.75, knorm=2, nsize=REQUIRED),
+    "Pooling": _op(Trait.KEEPS_SCALE, **_POOL, p_value=None, count_include_pad=True, layout=None),
+    "Pooling_v1": _op(Trait.KEEPS_SCALE, **_POOL),
+    "_contrib_AdaptiveAvgPooling2D": _op(Trait.KEEPS_SCALE, output_size=()),
+    "Dropout": _op(Trait.NOISY | Trait.KEEPS_SCALE, p=0.5, mode="training", axes=()),
+    "UpSampling": replace(
+        _op(inputs=lambda node: ("data", "weight") if node.get("sample_type") == "bilinear" else numbered(node),
+            scale=REQUIRED, num_filter=0, sample_type=REQUIRED, multi_input_mode="concat", num_args=REQUIRED),
         initial={"weight": BILINEAR},
     ),
-    "Concat": Operator(Trait.KEEPS_SCALE, _numbered, aliases=("concat",)),
-    "SliceChannel": Operator(
-        outputs=lambda node: tuple(f"output{n}" for n in range(node.get("num_outputs"))), aliases=("split",)
+    "_contrib_BilinearResize2D": _op(
+        Trait.KEEPS_SCALE, lambda node: ("data", "like") if node.get("mode") == "like" else _DATA,
+        height=1, width=1, scale_height=None, scale_width=None, mode="size", align_corners=True,
     ),
-    "Pad": Operator(Trait.KEEPS_SCALE, aliases=("pad",)),
-    "transpose": Operator(Trait.KEEPS_SCALE),
-    "Reshape": Operator(Trait.PASS_THROUGH, aliases=("reshape",)),
-    "Flatten": Operator(Trait.PASS_THROUGH, aliases=("flatten",)),
-    "Cast": Operator(Trait.PASS_THROUGH, aliases=("cast",)),
-    "BlockGrad": Operator(Trait.PASS_THROUGH, aliases=("stop_gradient",)),
-    "_copy": Operator(Trait.PASS_THROUGH, aliases=("identity",)),
-    **dict.fromkeys(("amp_cast", "squeeze", "expand_dims"), Operator(Trait.PASS_THROUGH)),
-    "elemwise_add": Operator(inputs=_PAIR, aliases=("_Plus", "_plus", "_add")),
-    "slice_like": Operator(inputs=("data", "shape_like")),
-    "zeros_like": Operator(),
+
+    # Activations
+    "Activation": _op(Trait.ACTIVATION, act_type=REQUIRED),
+    **dict.fromkeys(("relu", "tanh", "sigmoid"), _op(Trait.ACTIVATION)),
+    "hard_sigmoid": _plain(alpha=0.2, beta=0.5),
+    "LeakyReLU": replace(
+        _op(Trait.ACTIVATION, lambda node: ("data", "gamma") if node.get("act_type") == "prelu" else _DATA,
+            act_type="leaky", slope=0.25, lower_bound=0.125, upper_bound=0.334),
+        initial={"gamma": '["Constant", {"value": 0.25}]'},
+    ),
+    "softmax": _op(Trait.SOFTMAX, _with_optional("data", length="use_length"), **_SOFTMAX),
+    "log_softmax": _op(Trait.SOFTMAX, **_SOFTMAX),
+    "SoftmaxActivation": _op(Trait.SOFTMAX, mode="instance"),
+
+    # Losses
+    "SoftmaxOutput": _op(
+        Trait.CLASSIFIER, _LABELLED, "Softmax", grad_scale=1, ignore_label=-1, multi_output=False, use_ignore=False,
+        preserve_shape=False, normalization="null", out_grad=False, smooth_alpha=0,
+    ),
+    "SVMOutput": replace(
+        _op(Trait.CLASSIFIER, _LABELLED, margin=1, regularization_coefficient=1, use_linear=False),
+        loss_scale="regularization_coefficient",
+    ),
+    **{f"{kind}RegressionOutput": _op(Trait.REGRESSOR, _LABELLED, grad_scale=1)
+       for kind in ("Linear", "MAE", "Logistic")},
+    "MakeLoss": _op(Trait.OWN_LOSS, grad_scale=1, valid_thresh=0, normalization="null"),
+    "make_loss": Operator(Trait.OWN_LOSS, outputs=("loss",)),
+    "CTCLoss": replace(
+        _op(Trait.NONE, _with_optional(*_LABELLED, data_lengths="use_data_lengths", label_lengths="use_label_lengths"),
+            "ctc_loss", "_contrib_CTCLoss", "_contrib_ctc_loss",
+            use_data_lengths=False, use_label_lengths=False, blank_label="first"),
+        outputs=("output0",),
+    ),
+    "softmax_cross_entropy": _reading(*_LABELLED),
+    "smooth_l1": _plain(scalar=REQUIRED),
+
+    # The same values in another shape or order
+    "Reshape": _op(Trait.PASS_THROUGH, _DATA, "reshape", shape=(), reverse=False, target_shape=(), keep_highest=False),
+    "reshape_like": _reading(*_PAIR, lhs_begin=None, lhs_end=None, rhs_begin=None, rhs_end=None),
+    "Flatten": _op(Trait.PASS_THROUGH, _DATA, "flatten"),
+    "Cast": _op(Trait.PASS_THROUGH, _DATA, "cast", dtype=REQUIRED),
+    "amp_cast": _op(Trait.PASS_THROUGH, dtype=REQUIRED),
+    "BlockGrad": _op(Trait.PASS_THROUGH, _DATA, "stop_gradient"),
+    "_copy": _op(Trait.PASS_THROUGH, _DATA, "identity"),
+    "squeeze": _op(Trait.PASS_THROUGH, axis=None),
+    "expand_dims": _op(Trait.PASS_THROUGH, axis=REQUIRED),
+    "transpose": _op(Trait.KEEPS_SCALE, axes=()),
+    "SwapAxis": _plain("swapaxes", dim1=0, dim2=0),
+    "reverse": _plain("flip", axis=REQUIRED),
+    **dict.fromkeys(("depth_to_space", "space_to_depth"), _plain(block_size=REQUIRED)),
+
+    # Joining, repeating and taking parts
+    "Concat": _op(Trait.KEEPS_SCALE, numbered, "concat", num_args=REQUIRED, dim=1),
+    "_rnn_param_concat": _op(inputs=numbered, num_args=REQUIRED, dim=1),
+    "stack": _op(inputs=numbered, axis=0, num_args=REQUIRED),
+    "add_n": _op(Trait.NONE, numbered, "ElementWiseSum", num_args=REQUIRED),
+    "SliceChannel": replace(
+        _plain("split", num_outputs=REQUIRED, axis=1, squeeze_axis=False),
+        outputs=lambda node: tuple(f"output{n}" for n in range(node.get("num_outputs"))),
+    ),
+    "Pad": _op(Trait.KEEPS_SCALE, _DATA, "pad", mode=REQUIRED, pad_width=REQUIRED, constant_value=0),
+    "repeat": _plain(repeats=REQUIRED, axis=None),
+    "tile": _plain(reps=REQUIRED),
+    "broadcast_to": _plain(shape=()),
+    "broadcast_axis": _plain("broadcast_axes", axis=(), size=()),
+    "broadcast_like": _reading(*_PAIR, lhs_axes=None, rhs_axes=None),
+    "Crop": _op(inputs=numbered, num_args=REQUIRED, offset=(0, 0), h_w=(0, 0), center_crop=False),
+    "slice": _plain("crop", begin=REQUIRED, end=REQUIRED, step=()),
+    "slice_axis": _plain(axis=REQUIRED, begin=REQUIRED, end=REQUIRED),
+    "slice_like": _reading("data", "shape_like", axes=()),
+    "pick": _op(Trait.NONE, ("data", "index"), "choose_element_0index", axis=-1, keepdims=False, mode="clip"),
+    "take": _reading("a", "indices", axis=0, mode="clip"),
+    "gather_nd": _reading("data", "indices"),
+    "one_hot": _reading("indices", depth=REQUIRED, on_value=1, off_value=0, dtype="float32"),
+    "where": _reading("condition", "x", "y"),
+    "SequenceMask": _op(inputs=_SEQUENCE, use_sequence_length=False, value=0, axis=0),
+    **dict.fromkeys(("SequenceLast", "SequenceReverse"), _op(inputs=_SEQUENCE, use_sequence_length=False, axis=0)),
+
+    # Arithmetic
+    "elemwise_add": _op(Trait.NONE, _PAIR, "_Plus", "_plus", "_add"),
+    "elemwise_sub": _op(Trait.NONE, _PAIR, "_Minus", "_minus", "_sub"),
+    "elemwise_mul": _op(Trait.NONE, _PAIR, "_Mul", "_mul"),
+    "elemwise_div": _op(Trait.NONE, _PAIR, "_Div", "_div"),
+    "broadcast_add": _op(Trait.NONE, _PAIR, "broadcast_plus"),
+    "broadcast_sub": _op(Trait.NONE, _PAIR, "broadcast_minus"),
+    **{f"broadcast_{name}": _reading(*_PAIR) for name in ("mul", "div", *BINARY)},
+    **{f"_{name}": _op(Trait.NONE, _PAIR, f"_{old}") for name, old in BINARY.items()},
+    **{f"_{name}_scalar": _plain(f"_{old.replace('_', '')}Scalar", scalar=1) for name, old in BINARY.items()},
+    **{f"_{old.lower()}_scalar": _plain(f"_{old}Scalar", scalar=1)
+       for old in ("Plus", "Minus", "RMinus", "Mul", "Div", "RDiv", "RPower", "RMod")},
+    **dict.fromkeys(UNARY, _plain()),
+    "clip": _plain(a_min=REQUIRED, a_max=REQUIRED),
+    **{name: _plain(f"{name}_axis", **_REDUCTION) for name in ("sum", "max", "min")},
+    **dict.fromkeys(("mean", "prod", "nansum"), _plain(**_REDUCTION)),
+    "norm": _plain(ord=2, axis=None, out_dtype=None, keepdims=False),
+    **dict.fromkeys(("argmax", "argmin"), _plain(axis=None, keepdims=False)),
+
+    # Values from nothing
+    **dict.fromkeys(("_zeros", "_ones"), _reading(shape=(), dtype="float32")),
+    "_full": _reading(shape=None, dtype="float32", value=REQUIRED),
+    "_arange": _reading(start=REQUIRED, stop=None, step=1, repeat=1, infer_range=False, dtype="float32"),
+    "_random_normal": _op(Trait.SAMPLING, (), "normal", "random_normal", loc=0, scale=1, shape=None, dtype=None),
+    "_random_uniform": _op(Trait.SAMPLING, (), "uniform", "random_uniform", low=0, high=1, shape=None, dtype=None),
+
+    # Detectors
+    "_contrib_MultiBoxPrior": _plain(sizes=(1,), ratios=(1,), clip=False, steps=(-1, -1), offsets=(0.5, 0.5)),
+    "_contrib_MultiBoxDetection": _reading(
+        "cls_prob", "loc_pred", "anchor", clip=True, threshold=0.01, background_id=0, nms_threshold=0.5,
+        force_suppress=False, variances=_VARIANCES, nms_topk=-1,
+    ),
+    "_contrib_MultiBoxTarget": replace(
+        _reading("anchor", "label", "cls_pred", overlap_threshold=0.5, ignore_label=-1, negative_mining_ratio=-1,
+                 negative_mining_thresh=0.5, minimum_negative_samples=0, variances=_VARIANCES),
+        outputs=("loc_target", "loc_mask", "cls_target"),
+    ),
+    "_contrib_box_nms": _plain(
+        "_contrib_box_non_maximum_suppression", overlap_thresh=0.5, valid_thresh=0, topk=-1, coord_start=2,
+        score_index=1, id_index=-1, background_id=-1, force_suppress=False, in_format="corner", out_format="corner",
+    ),
 }
+# fmt: on
 _NAMES = {alias: name for name, operator in OPERATORS.items() for alias in operator.aliases}
 _SAMPLERS = re.compile(
     r"_random_|_sample_|_shuffle|_image_random|_npi_(bernoulli|choice|exponential|gamma|gumbel|logistic|multinomial"

@@ -1,0 +1,125 @@
+"""BatchNorm and its relatives."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainer.backends.torch.operators.expression import MOMENTS, TRAINING, Expression, call
+from trainer.backends.torch.operators.rules import rule
+
+BATCH_NORMS = ("BatchNorm", "BatchNorm_v1", "CuDNNBatchNorm", "_contrib_SyncBatchNorm")
+WITH_RELU = "_contrib_BatchNormWithReLU"
+
+
+def _batch_norm_rule(op: str) -> None:
+    @rule(op, fresh=op != WITH_RELU)
+    def build(
+        x: Expression,
+        gamma: Expression,
+        beta: Expression,
+        mean: Expression,
+        variance: Expression,
+        *,
+        eps: float,
+        momentum: float,
+        fix_gamma: bool,
+        use_global_stats: bool,
+        axis: int = 1,
+    ) -> Expression:
+        x, weight = x if axis == 1 else x.movedim(axis, 1), None if fix_gamma else gamma
+        if use_global_stats:
+            y = call(F.batch_norm, x, mean, variance, weight, beta, eps=eps)
+        else:
+            y = call(batch_norm, x, mean, variance, weight, beta, TRAINING, MOMENTS, momentum=momentum, eps=eps)
+        y = y if axis == 1 else y.movedim(1, axis)
+        return call(F.relu, y) if op == WITH_RELU else y
+
+
+for _op in (*BATCH_NORMS, WITH_RELU):
+    _batch_norm_rule(_op)
+
+
+def batch_norm(
+    x: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    weight: Tensor | None,
+    bias: Tensor,
+    training: bool,
+    moments: list[tuple[Tensor, ...]] | None,
+    momentum: float,
+    eps: float,
+) -> Tensor:
+    """Given a list of `moments`, it moves no statistic, and notes there what it measured."""
+    if not training or moments is None:
+        return F.batch_norm(x, mean, variance, weight, bias, training, 1 - momentum, eps)
+    weight = torch.ones_like(bias) if weight is None else weight
+    if torch.compiler.is_compiling():
+        y, *measured = torch.native_batch_norm(x, weight, bias, None, None, True, 0.0, eps)
+    else:  # the function behind F.batch_norm, which picks cuDNN where that is faster
+        use_cudnn = x.is_cuda and torch.backends.cudnn.enabled
+        y, *measured = torch._batch_norm_impl_index(x, weight, bias, None, None, True, 0.0, eps, use_cudnn)
+    moments.append((mean, variance, measured[0].detach(), measured[1].detach()))
+    return y
+
+
+@torch.no_grad()
+def move(moments: Sequence[tuple[Tensor, ...]], momentum: float, eps: float) -> None:
+    """Move statistics towards the batch's. MXNet keeps the biased variance, where PyTorch corrects it."""
+    means, variances, batch_means, inverse_deviations = zip(*moments, strict=True)
+    measured = torch._foreach_pow(inverse_deviations, -2)
+    torch._foreach_sub_(measured, eps)
+    torch._foreach_clamp_min_(measured, 0)
+    torch._foreach_lerp_([*means, *variances], [*batch_means, *measured], 1 - momentum)
+
+
+@rule("LayerNorm")
+def _layer_norm(x: Expression, gamma: Expression, beta: Expression, *, axis: int, eps: float) -> Expression:
+    y = call(F.layer_norm, x if axis == -1 else x.movedim(axis, -1), gamma.shape, gamma, beta, eps=eps)
+    return y if axis == -1 else y.movedim(-1, axis)
+
+
+@rule("InstanceNorm")
+def _instance_norm(x: Expression, gamma: Expression, beta: Expression, *, eps: float) -> Expression:
+    return call(F.instance_norm, x, weight=gamma, bias=beta, eps=eps)
+
+
+@rule("GroupNorm")
+def _group_norm(x: Expression, gamma: Expression, beta: Expression, *, num_groups: int, eps: float) -> Expression:
+    return call(group_norm, x, gamma, beta, num_groups, eps)
+
+
+def group_norm(x: Tensor, weight: Tensor, bias: Tensor, groups: int, eps: float) -> Tensor:
+    """With a weight and a bias for each group, not each channel."""
+    size = x.shape[1] // groups
+    return F.group_norm(x, groups, weight.repeat_interleave(size), bias.repeat_interleave(size), eps)
+
+
+@rule("L2Normalization")
+def _l2(x: Expression, *, eps: float, mode: Literal["instance", "channel", "spatial"]) -> Expression:
+    return call(l2_normalize, x, mode, eps)
+
+
+def l2_normalize(x: Tensor, mode: str, eps: float) -> Tensor:
+    axes = [1] if mode == "channel" else list(range(1 if mode == "instance" else 2, x.dim()))
+    x = x.to(torch.promote_types(x.dtype, torch.float32))
+    return x / (x.square().sum(axes, keepdim=True) + eps).sqrt()
+
+
+@rule("LRN")
+def _lrn(x: Expression, *, alpha: float, beta: float, knorm: float, nsize: int) -> Expression:
+    if nsize < 1 or nsize % 2 == 0:
+        raise ValueError("nsize must be odd")
+    return call(local_response_norm, x, nsize, alpha, beta, knorm)
+
+
+def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, k: float) -> Tensor:
+    """As F.local_response_norm, which is several times slower and exports to ONNX with branches."""
+    squares = F.pad(x.square(), (0, 0, 0, 0, size // 2, size // 2))
+    total = squares[:, : x.shape[1]]
+    for start in range(1, size):
+        total = total + squares[:, start : start + x.shape[1]]
+    return x * (k + alpha / size * total) ** -beta

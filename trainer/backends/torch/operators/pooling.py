@@ -1,0 +1,126 @@
+"""Operators that change an image's size."""
+
+import math
+from typing import Any, Literal
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from trainer.backends.torch.operators.expression import Expression, call
+from trainer.backends.torch.operators.rules import Ints, compact, per_axis, rule, unusual
+from trainer.backends.torch.operators.weighted import ChannelsFirst, axes_of
+
+POOLS: dict[str, Any] = {
+    "max": (F.max_pool1d, F.max_pool2d, F.max_pool3d),
+    "avg": (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d),
+}
+
+
+@rule("Pooling", "Pooling_v1", unused=["p_value"])
+def pooling(
+    x: Expression,
+    *,
+    kernel: Ints,
+    pool_type: Literal["max", "avg", "sum"],
+    global_pool: bool,
+    pooling_convention: Literal["valid", "full"],
+    stride: Ints,
+    pad: Ints,
+    count_include_pad: bool | None = True,
+    layout: ChannelsFirst = None,
+) -> Expression:
+    if global_pool:
+        return call(global_pool_of, x, pool_type)
+    axes, full, count_pad = axes_of(kernel), pooling_convention == "full", count_include_pad is not False
+    stride, pad = per_axis(stride, axes, 1, "stride"), per_axis(pad, axes, 0, "pad")
+    # PyTorch refuses wide padding, and drops a last window that lies wholly in it.
+    is_plain = all(p <= k // 2 and (not full or p + s <= k) for k, s, p in zip(kernel, stride, pad, strict=True))
+    if pool_type == "sum" or not is_plain or (pool_type == "avg" and axes == 3 and any(pad)):
+        return call(padded_pool, x, pool_type, kernel, stride, pad, round_up=full, count_pad=count_pad)
+    options = unusual(axes, padding=(pad, 0)) | ({"ceil_mode": True} if full else {})
+    if pool_type == "avg" and not count_pad:
+        options["count_include_pad"] = False
+    return call(POOLS[pool_type][axes - 1], x, compact(kernel), stride=compact(stride), **options)
+
+
+def global_pool_of(x: Tensor, kind: str) -> Tensor:
+    axes = list(range(2, x.dim()))
+    if kind == "max":  # unlike `amax`, this gives one of several equal values the whole gradient
+        return x.flatten(2).max(2).values.reshape(*x.shape[:2], *[1 for _ in axes])
+    if kind == "avg" and x.dim() == 4:  # whose gradient keeps the channels last
+        return F.adaptive_avg_pool2d(x, 1)
+    return x.mean(axes, keepdim=True) if kind == "avg" else x.sum(axes, keepdim=True)
+
+
+def padded_pool(
+    x: Tensor,
+    kind: str,
+    kernel: tuple[int, ...],
+    stride: tuple[int, ...],
+    pad: tuple[int, ...],
+    round_up: bool,
+    count_pad: bool,
+) -> Tensor:
+    """Pooling with any padding. With `round_up` the last window may hang over it, and that part is never counted."""
+    padding, overhang = [], []
+    for size, k, s, p in reversed(list(zip(x.shape[2:], kernel, stride, pad, strict=True))):
+        padding += [p, p]
+        overhang += [0, (s - (size + 2 * p - k) % s) % s if round_up else 0]
+    margins = [a + b for a, b in zip(padding, overhang, strict=True)]
+    if kind == "max":
+        largest = (F.max_pool1d, F.max_pool2d, F.max_pool3d)[len(kernel) - 1]
+        return largest(F.pad(x, margins, value=torch.finfo(x.dtype).min), kernel, stride)
+    average = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[len(kernel) - 1]
+    y = average(F.pad(x, margins), kernel, stride)
+    if kind == "sum":
+        return y * math.prod(kernel)
+    counted = F.pad(F.pad(torch.ones_like(x[:1, :1]), padding, value=float(count_pad)), overhang)
+    return y / average(counted, kernel, stride).clamp(min=1 / math.prod(kernel))
+
+
+@rule("_contrib_AdaptiveAvgPooling2D")
+def adaptive(x: Expression, *, output_size: Ints) -> Expression:
+    return call(F.adaptive_avg_pool2d, x, compact(output_size or (1,)))
+
+
+@rule("UpSampling", unused=["num_args", "num_filter"])
+def upsampling(
+    *inputs: Expression,
+    scale: int,
+    sample_type: Literal["nearest", "bilinear"],
+    multi_input_mode: Literal["concat", "sum"],
+) -> Expression:
+    if scale < 1:
+        raise ValueError("scale must be positive")
+    if sample_type == "bilinear":
+        x, weight = inputs
+        return call(F.conv_transpose2d, x, weight, stride=scale, padding=scale // 2, groups=weight.shape[0])
+    if len(inputs) == 1:
+        return call(F.interpolate, inputs[0], scale_factor=scale)
+    return call(upsample_together, list(inputs), scale, multi_input_mode)
+
+
+def upsample_together(parts: list[Tensor], scale: int, mode: str) -> Tensor:
+    size = [scale * side for side in parts[0].shape[2:]]
+    parts = [F.interpolate(part, size) for part in parts]
+    return torch.cat(parts, 1) if mode == "concat" else torch.stack(parts).sum(0)
+
+
+@rule("_contrib_BilinearResize2D")
+def _resize(
+    x: Expression,
+    like: Expression | None = None,
+    *,
+    height: int,
+    width: int,
+    scale_height: float | None,
+    scale_width: float | None,
+    mode: Literal["size", "like"],
+    align_corners: bool,
+) -> Expression:
+    size: Any = (height, width) if like is None else like.shape[2:]
+    if like is None and scale_height is not None:
+        scales = (scale_height, scale_height if scale_width is None else scale_width)
+        size = tuple(call(math.floor, x.shape[axis] * scale) for axis, scale in enumerate(scales, 2))
+    return call(F.interpolate, x, size=size, mode="bilinear", align_corners=align_corners)

@@ -1,0 +1,150 @@
+"""A graph as one Python function of tensors, with MXNet's meaning forwards and backwards."""
+
+import functools
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from mxbase.errors import InputError
+from symbols.graph import Graph, Link, Node, Trait
+from trainer.backends.torch.operators import GRADIENTS, RULES, attributes_for, translate
+from trainer.backends.torch.operators.expression import Expression, Name, Printer, call
+from trainer.backends.torch.operators.losses import Scale, Total, precise
+from trainer.backends.torch.operators.normalizing import BATCH_NORMS, WITH_RELU, move
+
+
+class Pass(NamedTuple):
+    """What a forward pass leaves."""
+
+    outputs: tuple[Tensor, ...]
+    losses: list[tuple[Tensor, Tensor, Tensor | None]]  # each one's input, output and label
+    moments: list[
+        tuple[Tensor, ...]
+    ]  # of each BatchNorm: its two statistics, and the mean and inverse deviation it saw
+
+
+class Program:
+    """Making one checks every node. Running it changes no tensor, and never waits for the device but in a CTC loss
+    or a detector's suppression of boxes.
+
+    `forward(tensors, training)` is straight-line code that is written once, so it costs less than a hand-written
+    module's, and `torch.compile` takes it whole.
+    """
+
+    forward: Callable[[Mapping[str, Tensor], bool], Pass]
+
+    def __init__(self, graph: Graph, where: str) -> None:
+        self.graph, self._where = graph, where
+        # One with no weight, such as the boxes of SSD, is only an output.
+        self._losses = [node for node in graph.layers if node.has(Trait.LOSS) and node.get("grad_scale", 1) != 0]
+        writer = _Writer(graph, self._losses, where)
+        self.source = writer.source()
+        self.optional_labels = writer.optional_labels  # those that only the backward pass reads
+        self.forward = define("forward", self.source, writer.printer)
+        self._gradients = [
+            functools.partial(GRADIENTS[node.op], **attributes_for(GRADIENTS[node.op], node)) for node in self._losses
+        ]
+        norms = [node for node in graph.layers if node.op in (*BATCH_NORMS, WITH_RELU)]
+        self.fixed_gammas = {node.source(1).name for node in norms if node.get("fix_gamma")}
+        self._movers = _movers([node for node in norms if not node.get("use_global_stats")])
+
+    def __call__(self, tensors: Mapping[str, Tensor], training: bool = False) -> Pass:
+        return self.forward(tensors, training)
+
+    def loss_gradients(
+        self, result: Pass, scale: Scale = 1.0, total: Total = None
+    ) -> tuple[list[Tensor], list[Tensor]]:
+        """The losses' inputs, and `scale` times the gradient of each. `total` sums a count over all devices."""
+        inputs, gradients = [], []
+        for node, gradient, (scores, output, label) in zip(self._losses, self._gradients, result.losses, strict=True):
+            if label is None and node.has(Trait.LABELLED_LOSS):
+                raise InputError(f"{self._where}: the loss {node.name} needs its label {node.source(1).name}")
+            if scores.requires_grad:
+                inputs.append(scores)
+                gradients.append(gradient(output, label if label is None else label.detach(), scale, total).to(scores))
+        return inputs, gradients
+
+    def backward(self, result: Pass, scale: Scale = 1.0, total: Total = None) -> None:
+        """Add the gradients, summed over the batch, to `.grad`. An output with no loss sends nothing back."""
+        inputs, gradients = self.loss_gradients(result, scale, total)
+        if inputs:
+            torch.autograd.backward(inputs, gradients)
+
+    def move_statistics(self, result: Pass) -> None:
+        """Update BatchNorm's statistics from a pass in training mode."""
+        for (_, momentum, eps), places in self._movers.items():
+            move([result.moments[at] for at in places], momentum, eps)
+
+
+def define(name: str, source: str, printer: Printer) -> Any:
+    """The function in `source`, which holds only our own text and what `printer` wrote."""
+    names = {"__name__": __name__, "torch": torch, "F": F, "math": math, "Pass": Pass, **printer.helpers}
+    exec(compile(source, "<graph>", "exec"), names)
+    return names[name]
+
+
+def has_open_size(node: Node) -> bool:
+    """Whether it makes values with a size left to infer, which is 1 until something broadcasts it."""
+    return node.op in ("_zeros", "_ones", "_full") and isinstance(shape := node.get("shape"), tuple) and 0 in shape
+
+
+def _movers(norms: list[Node]) -> dict[tuple[int, float, float], list[int]]:
+    """The BatchNorms that can move at once. Those that share statistics take turns, the last first, as in MXNet."""
+    groups, turns = defaultdict(list), Counter[str]()
+    for at, node in reversed(list(enumerate(norms))):
+        turns[node.source(3).name] += 1
+        groups[turns[node.source(3).name], float(node.get("momentum")), float(node.get("eps"))].append(at)
+    return dict(sorted(groups.items()))
+
+
+class _Writer:
+    def __init__(self, graph: Graph, losses: list[Node], where: str) -> None:
+        self._graph, self._losses, self._where = graph, losses, where
+        self.printer = Printer()
+        self._names = {link: Name(f"v{number}") for number, link in enumerate(graph.internals.ends)}
+        self._readers = Counter([*graph.ends, *(link for node in graph.layers for link in node.inputs)])
+        as_label = Counter(node.inputs[1] for node in graph.layers if node.has(Trait.LABELLED_LOSS))
+        only_label = [link for link, count in as_label.items() if count == self._readers[link]]
+        self.optional_labels = {link.name for link in only_label if link.node.is_variable}
+        self._may_broadcast = graph.reached_from(has_open_size)
+
+    def source(self) -> str:
+        graph, show = self._graph, self.printer
+        variables = [name for name in graph.variables if name not in self.optional_labels]
+        like = next((name for name in variables if name in graph.learnt), variables[0] if variables else None)
+        lines = ["losses, moments = [], []", f"like = {'torch.empty(0)' if like is None else f'tensors[{like!r}]'}"]
+        left = self._readers.copy()
+        for node in graph.layers:
+            lines += self._statements(node)
+            left.subtract(node.inputs)
+            done = [link for link in dict.fromkeys((*node.inputs, *node.links)) if not left[link]]
+            lines += [f"del {show(self._names[link])}" for link in done if not link.node.is_variable]
+        lines.append(f"return Pass({show(tuple(map(self._value, graph.ends)))}, losses, moments)")
+        return "def forward(tensors, training=False):\n    " + "\n    ".join(lines)
+
+    def _statements(self, node: Node) -> list[str]:
+        inputs, show = list(map(self._value, node.inputs)), self.printer
+        outputs = ", ".join(show(self._names[link]) for link in node.links)
+        if not (node.has(Trait.LOSS) and inputs):
+            return [f"{outputs} = {show(translate(node, inputs, self._where, self._is_spare(node)))}"]
+        scores, *label = inputs
+        lines = [f"{outputs} = {show(translate(node, [call(precise, scores.detach()), *label], self._where))}"]
+        if node in self._losses:
+            lines.append(f"losses.append(({show(scores)}, {outputs}, {show(label[0] if label else None)}))")
+        return lines
+
+    def _value(self, link: Link) -> Expression:
+        if not link.node.is_variable:
+            return self._names[link]
+        return Name("tensors").get(link.name) if link.name in self.optional_labels else Name("tensors")[link.name]
+
+    def _is_spare(self, node: Node) -> bool:
+        """Whether nothing else needs the node's first input, in either direction."""
+        if not node.inputs or node in self._may_broadcast or self._readers[node.inputs[0]] > 1:
+            return False
+        return node.source().op in RULES and RULES[node.source().op].fresh

@@ -1,0 +1,181 @@
+"""Shapes by arithmetic, for the inputs that an operator implies and for the outputs of the common ones.
+
+The meta device could tell the latter, but its first use imports for a second, and its errors are hard to read.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from symbols.graph import Node, Shape, Trait
+from symbols.graph.operators import BINARY, OPERATORS, UNARY
+from trainer.backends.torch.operators.layout import decode_shape, reshape_codes
+
+GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+ELEMENTWISE = {*(f"elemwise_{name}" for name in ("add", "sub", "mul", "div")), *(f"_{op}" for op in BINARY), "add_n"}
+_UNCHANGED = {
+    *UNARY,
+    *(op for op in OPERATORS if op.endswith("_scalar")),
+    *("Dropout", "Cast", "amp_cast", "BlockGrad", "_copy", "clip", "smooth_l1", "hard_sigmoid", "_contrib_box_nms"),
+}
+
+
+def implied_inputs(node: Node, data: Shape) -> dict[str, Shape]:
+    """The shapes that the first input's requires of the others, by the operator's names for them."""
+    op, get = node.op, node.get
+    if op in ("Convolution", "Convolution_v1", "Deconvolution"):
+        kernel, groups, filters = _sizes(node, "kernel"), get("num_group"), get("num_filter")
+        _need_axes(data, len(kernel) + 2)
+        if data[1] % groups:
+            raise ValueError(f"{data[1]} channels cannot be split into {groups} groups")
+        channels = (data[1], filters // groups) if op == "Deconvolution" else (filters, data[1] // groups)
+        return {"weight": (*channels, *kernel), "bias": (filters,)}
+    if op == "FullyConnected":
+        width = math.prod(data[1:]) if get("flatten") else data[-1]
+        return {"weight": (get("num_hidden"), width), "bias": (get("num_hidden"),)}
+    if op == "Embedding":
+        return {"weight": (get("input_dim"), get("output_dim"))}
+    if op == "UpSampling":
+        side = 2 * get("scale") - get("scale") % 2
+        return {"weight": (data[1], 1, side, side)}
+    if op == "RNN":
+        return _recurrent_inputs(node, data)
+    if op.startswith("Sequence"):
+        return {"sequence_length": (data[1 - get("axis")],)}
+    if "gamma" in node.input_names:
+        size = get("num_groups") or data[get("axis", min(1, len(data) - 1) if op == "LeakyReLU" else 1)]
+        return dict.fromkeys(node.input_names[1:], (size,))
+    if node.has(Trait.REGRESSOR):
+        return {"label": data[:1] if data[1:] == (1,) else data}
+    if node.has(Trait.CLASSIFIER):
+        if get("multi_output"):
+            return {"label": (data[0], *data[2:])}
+        return {"label": data[:-1] if get("preserve_shape") else data[:1]}
+    return {}
+
+
+def fits(node: Node, name: str, shape: Shape, implied: Shape, data: Shape) -> bool:
+    """Whether an input may have `shape`, where the operator would have given it `implied`."""
+    if name == "label":
+        as_probabilities = node.op == "SoftmaxOutput" and shape == data
+        return as_probabilities or math.prod(shape) == math.prod(implied)
+    return shape == implied or (node.op == "LeakyReLU" and shape == (1,))
+
+
+def _recurrent_inputs(node: Node, data: Shape) -> dict[str, Shape]:
+    _need_axes(data, 3)
+    size, layers, directions = node.get("state_size"), node.get("num_layers"), 2 if node.get("bidirectional") else 1
+    widths = data[2] + (layers - 1) * directions * size + layers * (size + 2)
+    state = (layers * directions, data[1], size)
+    return {"parameters": (directions * GATES[node.get("mode")] * size * widths,), "state": state, "state_cell": state}
+
+
+def output_shapes(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
+    """None if there is no rule for the operator."""
+    if node.op in _RULES:
+        return [_RULES[node.op](node, *inputs)]
+    if node.op == "RNN":
+        state = _recurrent_inputs(node, inputs[0])["state"]
+        return [(*inputs[0][:2], state[0] // node.get("num_layers") * state[2]), state, state][: len(node.links)]
+    if node.op == "_contrib_MultiBoxTarget":
+        batch, anchors = inputs[1][0], inputs[0][1]
+        return [(batch, 4 * anchors), (batch, 4 * anchors), (batch, anchors)]
+    if node.op in ELEMENTWISE or node.op.removeprefix("broadcast_") in ("add", "sub", "mul", "div", *BINARY):
+        return [np.broadcast_shapes(*inputs)]
+    if node.op in _UNCHANGED or node.has(Trait.ACTIVATION | Trait.NORMALIZING | Trait.SOFTMAX | Trait.LOSS):
+        if not -len(inputs[0]) <= node.get("axis", 0) < len(inputs[0]):
+            raise ValueError(f"its input {inputs[0]} has no axis {node.get('axis')}")
+        return [inputs[0]]
+    return None
+
+
+def _sizes(node: Node, key: str, default: Sequence[int] = ()) -> Shape:
+    value = node.get(key) or tuple(default)
+    return tuple(map(int, value if isinstance(value, tuple) else (value,)))
+
+
+def _need_axes(data: Shape, count: int) -> None:
+    if len(data) != count:
+        raise ValueError(f"it takes an input of {count} axes, not {data}")
+
+
+def _window(node: Node, data: Shape) -> list[tuple[int, ...]]:
+    """For each axis: the input's size, the kernel's reach, the stride and the padding."""
+    kernel = _sizes(node, "kernel")
+    _need_axes(data, len(kernel) + 2)
+    ones, zeros = [1] * len(kernel), [0] * len(kernel)
+    reach = [(k - 1) * d + 1 for k, d in zip(kernel, _sizes(node, "dilate", ones), strict=True)]
+    return list(zip(data[2:], reach, _sizes(node, "stride", ones), _sizes(node, "pad", zeros), strict=True))
+
+
+def _sliding(node: Node, data: Shape, *_: Shape) -> Shape:
+    if node.get("global_pool"):
+        if len(data) < 3:
+            raise ValueError(f"it takes an input of 3 axes or more, not {data}")
+        return (*data[:2], *(1 for _ in data[2:]))
+    window, round_up = _window(node, data), node.get("pooling_convention") == "full"
+    if any(reach > size + 2 * pad for size, reach, _, pad in window):
+        raise ValueError(f"its kernel {_sizes(node, 'kernel')} is larger than its input {data}")
+    sizes = (
+        (size + 2 * pad - reach + (stride - 1 if round_up else 0)) // stride + 1 for size, reach, stride, pad in window
+    )
+    return (data[0], node.get("num_filter", data[1]), *sizes)
+
+
+def _deconvolution(node: Node, data: Shape, *_: Shape) -> Shape:
+    window, target = _window(node, data), _sizes(node, "target_shape")
+    whole = [(size - 1) * stride + reach for size, reach, stride, _ in window]
+    if not any(target):
+        extra = _sizes(node, "adj", [0] * len(window))
+        target = tuple(size - 2 * axis[3] + more for size, axis, more in zip(whole, window, extra, strict=True))
+    elif any(wanted > size for wanted, size in zip(target, whole, strict=True)):
+        raise ValueError(f"target_shape {target} is too large for its input {data}")
+    return (data[0], node.get("num_filter"), *target)
+
+
+def _concat(node: Node, *parts: Shape) -> Shape:
+    axis = range(len(parts[0]))[node.get("dim")]
+    if len({(len(part), part[:axis], part[axis + 1 :]) for part in parts}) > 1:
+        raise ValueError(f"its inputs {', '.join(map(str, dict.fromkeys(parts)))} may differ only in axis {axis}")
+    return (*parts[0][:axis], sum(part[axis] for part in parts), *parts[0][axis + 1 :])
+
+
+def _reshape(node: Node, data: Shape) -> Shape:
+    codes = reshape_codes(_sizes(node, "shape"), _sizes(node, "target_shape"), node.get("keep_highest"))
+    sizes = decode_shape(data, codes, node.get("reverse"))
+    shape = tuple(math.prod(data) // abs(math.prod(sizes)) if size == -1 else size for size in sizes)
+    if math.prod(shape) != math.prod(data) or sizes.count(-1) > 1:
+        raise ValueError(f"its input {data} cannot be reshaped to {codes}")
+    return shape
+
+
+def _slice_like(node: Node, data: Shape, like: Shape) -> Shape:
+    axes = [range(len(data))[axis] for axis in _sizes(node, "axes", range(len(data)))]
+    if any(like[axis] > data[axis] for axis in axes):
+        raise ValueError(f"its input {data} is smaller than {like}")
+    return tuple(like[axis] if axis in axes else size for axis, size in enumerate(data))
+
+
+def _ctc(node: Node, data: Shape, label: Shape, *_: Shape) -> Shape:
+    _need_axes(data, 3)
+    if len(label) != 2 or label[0] != data[1]:
+        raise ValueError(
+            f"its input {data} is steps x batch x classes, so its label {label} must be {data[1]} x length"
+        )
+    return (data[1],)
+
+
+_RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(("Convolution", "Convolution_v1", "Pooling", "Pooling_v1"), _sliding),
+    **dict.fromkeys(("Concat", "_rnn_param_concat"), _concat),
+    "Deconvolution": _deconvolution,
+    "FullyConnected": lambda node, data, *_: (*data[: 1 if node.get("flatten") else -1], node.get("num_hidden")),
+    "Embedding": lambda node, data, weight: (*data, weight[1]),
+    "Flatten": lambda node, data: (data[0], math.prod(data[1:])),
+    "Reshape": _reshape,
+    "slice_like": _slice_like,
+    "CTCLoss": _ctc,
+    "_contrib_MultiBoxDetection": lambda node, scores, offsets, anchors: (scores[0], anchors[1], 6),
+}
