@@ -136,6 +136,7 @@ OPERATORS: dict[str, Operator] = {
     "LeakyReLU": replace(
         _op(Trait.ACTIVATION, lambda node: ("data", "gamma") if node.get("act_type") == "prelu" else _DATA,
             act_type="leaky", slope=0.25, lower_bound=0.125, upper_bound=0.334),
+        outputs=lambda node: ("output", "mask") if node.get("act_type") == "rrelu" else ("output",),
         initial={"gamma": '["Constant", {"value": 0.25}]'},
     ),
     "softmax": _op(Trait.SOFTMAX, _with_optional("data", length="use_length"), **_SOFTMAX),

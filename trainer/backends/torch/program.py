@@ -12,6 +12,7 @@ from torch import Tensor
 
 from mxbase.errors import InputError
 from symbols.graph import Graph, Link, Node, Trait
+from symbols.graph.shapes import has_open_size
 from trainer.backends.torch.operators import GRADIENTS, RULES, attributes_for, translate
 from trainer.backends.torch.operators.expression import Expression, Name, Printer, call
 from trainer.backends.torch.operators.losses import Scale, Total, precise
@@ -86,11 +87,6 @@ def define(name: str, source: str, printer: Printer) -> Any:
     names = {"__name__": __name__, "torch": torch, "F": F, "math": math, "Pass": Pass, **printer.helpers}
     exec(compile(source, "<graph>", "exec"), names)
     return names[name]
-
-
-def has_open_size(node: Node) -> bool:
-    """Whether it makes values with a size left to infer, which is 1 until something broadcasts it."""
-    return node.op in ("_zeros", "_ones", "_full") and isinstance(shape := node.get("shape"), tuple) and 0 in shape
 
 
 def _movers(norms: list[Node]) -> dict[tuple[int, float, float], list[int]]:

@@ -1,106 +1,37 @@
-"""The shapes in a graph, as far as they follow from those that are known."""
+"""A graph's shapes without MXNet: by the rules for common operators, and on the meta device for the rest."""
 
 from collections.abc import Mapping, Sequence
 
 import torch
 
-from mxbase.errors import InputError
-from symbols.graph import Graph, Link, Node, Shape, Trait
-from trainer.backends.torch import shape_rules
+from symbols.graph import Graph, Link, Node, Shape
+from symbols.graph.shapes import link_shapes
 from trainer.backends.torch.operators import RULES, translate
 from trainer.backends.torch.operators.expression import Name, Printer
-from trainer.backends.torch.program import define, has_open_size
+from trainer.backends.torch.program import define
 
 
 def infer_shapes(graph: Graph, known: Mapping[str, Shape], where: str) -> dict[str, Shape]:
-    """By the name of each variable and output, as MXNet's `infer_shape_partial`: what stays unknown is left out."""
-    found = link_shapes(graph, known, where)
+    """By the name of each variable and output. What does not follow from `known` is left out."""
+    found = inner_shapes(graph, known, where)
     return {link.name: found[link] for link in (*map(Link, graph.variables.values()), *graph.ends) if link in found}
 
 
-def link_shapes(graph: Graph, known: Mapping[str, Shape], where: str) -> dict[Link, Shape]:
+def inner_shapes(graph: Graph, known: Mapping[str, Shape], where: str) -> dict[Link, Shape]:
     """Those of the inner outputs too. A layer that PyTorch lacks has none."""
-    inference = _Inference(graph, known, where)
-    waiting = graph.layers
-    while waiting:  # a variable's shape may follow from a later reader than its first
-        before = len(inference.variables)
-        waiting = [node for node in waiting if not inference.visit(node)]
-        if len(inference.variables) == before:
-            break
-    return {link: shape for link in graph.internals.ends if (shape := inference.shape(link)) is not None}
+    expressions = {node: translate(node, _arguments(node), where) for node in graph.layers if node.op in RULES}
+
+    def on_meta(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
+        if node not in expressions:
+            return None
+        show = Printer()
+        source = f"def run(like, training, {', '.join(map(show, _arguments(node)))}): return {show(expressions[node])}"
+        like, *tensors = (torch.empty(shape, device="meta") for shape in ((1,), *inputs))
+        results = define("run", source, show)(like, False, *tensors)
+        return [tuple(each.shape) for each in (results if isinstance(results, tuple) else [results])]
+
+    return link_shapes(graph, known, where, on_meta)
 
 
-class _Inference:
-    def __init__(self, graph: Graph, known: Mapping[str, Shape], where: str) -> None:
-        self._where = where
-        given = {name: tuple(map(int, shape)) for name, shape in known.items() if name in graph.variables}
-        self._inputs = ", ".join(f"{name} {shape}" for name, shape in given.items() if name not in graph.learnt)
-        declared = {name: node.get("__shape__") for name, node in graph.variables.items()}
-        self.variables = {name: shape for name, shape in declared.items() if _is_whole(shape)} | given
-        self._outputs: dict[Link, Shape] = {}
-        self._may_broadcast = graph.reached_from(has_open_size)
-
-    def shape(self, link: Link) -> Shape | None:
-        return self.variables.get(link.node.name) if link.node.is_variable else self._outputs.get(link)
-
-    def visit(self, node: Node) -> bool:
-        """Whether the node's outputs are now known."""
-        if node.op not in RULES:
-            return False
-        names = [Name(f"v{number}") for number in range(len(node.inputs))]
-        expression = translate(node, names, self._where)  # which checks the attributes
-        try:
-            self._imply(node)
-            needed = node.inputs[:1] if node.has(Trait.LOSS) else node.inputs
-            inputs = [shape for link in needed if (shape := self.shape(link)) is not None]
-            if len(inputs) < len(needed):
-                return False
-            if (outputs := shape_rules.output_shapes(node, inputs)) is None:
-                printer = Printer()
-                source = f"def run(like, training, {', '.join(map(printer, names))}): return {printer(expression)}"
-                results = define("run", source, printer)(_empty((1,)), False, *map(_empty, inputs))
-                outputs = [tuple(each.shape) for each in (results if isinstance(results, tuple) else [results])]
-            _check(node, inputs, outputs)
-        except (ValueError, RuntimeError, LookupError, TypeError, ArithmeticError) as error:
-            shapes = ", ".join(str(self.shape(link)) for link in node.inputs if self.shape(link))
-            is_worded = type(error) in (ValueError, RuntimeError)
-            reason = str(error).partition("\n")[0] if is_worded else f"{node.op} cannot take {shapes}"
-            raise InputError(f"{self._where} does not fit {self._inputs}: layer {node.name}: {reason}") from None
-        self._outputs.update(zip(node.links, outputs, strict=True))
-        return True
-
-    def _imply(self, node: Node) -> None:
-        """Give the node's inputs the shapes that follow from its first, and check those that have one."""
-        shapes = list(map(self.shape, node.inputs))
-        if node.op in shape_rules.ELEMENTWISE:
-            data = next(filter(None, shapes), None)
-            implied = dict.fromkeys(node.input_names, data) if data else {}
-        else:
-            data = shapes[0] if shapes else None
-            implied = shape_rules.implied_inputs(node, data) if data else {}
-        for name, link, shape in zip(node.input_names, node.inputs, shapes, strict=True):
-            if data is None or name not in implied:
-                continue
-            if shape is None:
-                if link.node.is_variable:
-                    self.variables[link.node.name] = implied[name]
-            elif not shape_rules.fits(node, name, shape, implied[name], data) and not (
-                node in self._may_broadcast and (node.op in shape_rules.ELEMENTWISE or name.startswith("state"))
-            ):
-                raise ValueError(f"{link.name} has the shape {shape}, where {implied[name]} is needed")
-
-
-def _check(node: Node, inputs: Sequence[Shape], outputs: Sequence[Shape]) -> None:
-    """What PyTorch lets pass and MXNet does not."""
-    if len(outputs) != len(node.links) or (node.op == "SliceChannel" and len(set(outputs)) > 1):
-        raise ValueError(f"its input {inputs[0]} cannot be split into {len(node.links)} equal parts")
-    if any(size < 1 for shape in outputs for size in shape):
-        raise ValueError(f"nothing is left of its input {', '.join(map(str, inputs[:1]))}")
-
-
-def _is_whole(shape: object) -> bool:
-    return isinstance(shape, tuple) and bool(shape) and all(isinstance(size, int) and size > 0 for size in shape)
-
-
-def _empty(shape: Shape) -> torch.Tensor:
-    return torch.empty(shape, device="meta")
+def _arguments(node: Node) -> list[Name]:
+    return [Name(f"v{number}") for number in range(len(node.inputs))]

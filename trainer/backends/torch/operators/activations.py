@@ -42,8 +42,14 @@ def leaky_relu(
         "elu": call(F.elu, x, slope),
         "selu": call(F.selu, x),
         "gelu": call(F.gelu, x),
-        "rrelu": call(F.rrelu, x, lower_bound, upper_bound, training=TRAINING),
+        "rrelu": call(random_relu, x, lower_bound, upper_bound, TRAINING),
     }[act_type]
+
+
+def random_relu(x: Tensor, lower: float, upper: float, training: bool) -> tuple[Tensor, Tensor]:
+    """The output, and the slope that each value would have below 0."""
+    slopes = torch.rand_like(x) * (upper - lower) + lower if training else torch.full_like(x, (lower + upper) / 2)
+    return torch.where(x > 0, x, x * slopes), slopes
 
 
 @rule("hard_sigmoid")

@@ -1,12 +1,12 @@
 """Operators that reshape, reorder, join or repeat values."""
 
-from collections.abc import Sequence
 from typing import Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from symbols.graph.reshaping import decode_shape, reshape_codes
 from trainer.backends.torch.operators.expression import Expression, call
 from trainer.backends.torch.operators.rules import Ints, rule
 from trainer.backends.torch.operators.weighted import rows
@@ -15,16 +15,6 @@ rule("_copy")(lambda x: x)
 rule("BlockGrad")(lambda x: x.detach())
 rule("Flatten")(lambda x: call(rows, x))
 rule("reshape_like")(lambda x, like: x.reshape(like.shape))
-
-
-def reshape_codes(shape: Ints, target_shape: Ints, keep_highest: bool) -> Ints:
-    """In the older `target_shape`, 0 is the size to infer."""
-    if shape:
-        return shape
-    if not target_shape:
-        raise ValueError("it needs the attribute shape")
-    codes = tuple(size or -1 for size in target_shape)
-    return (0, *codes[1:]) if keep_highest else codes
 
 
 @rule("Reshape")
@@ -39,27 +29,6 @@ def _reshape(x: Expression, *, shape: Ints, reverse: bool, target_shape: Ints, k
 
 def reshape(x: Tensor, codes: tuple[int, ...], reverse: bool = False) -> Tensor:
     return x.reshape(decode_shape(x.shape, codes, reverse))
-
-
-def decode_shape(shape: Sequence[int], codes: Sequence[int], reverse: bool) -> list[int]:
-    """MXNet's codes: 0 copies an axis, -2 the rest, -3 merges two, -4 splits one into the next two sizes."""
-    sizes, todo = (list(shape)[::-1], list(codes)[::-1]) if reverse else (list(shape), list(codes))
-    result = []
-    while todo:
-        code = todo.pop(0)
-        if code == 0:
-            result.append(sizes[0])
-        elif code == -2:
-            result += sizes
-        elif code == -3:
-            result.append(sizes[0] * sizes[1])
-        elif code == -4:
-            first, second = todo.pop(0), todo.pop(0)
-            result += [sizes[0] // second if first == -1 else first, sizes[0] // first if second == -1 else second]
-        else:
-            result.append(code)
-        sizes = [] if code == -2 else sizes[2 if code == -3 else 1 :]
-    return result[::-1] if reverse else result
 
 
 @rule("expand_dims")

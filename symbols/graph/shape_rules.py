@@ -1,6 +1,6 @@
 """Shapes by arithmetic, for the inputs that an operator implies and for the outputs of the common ones.
 
-The meta device could tell the latter, but its first use imports for a second, and its errors are hard to read.
+PyTorch's meta device could tell the latter, but its first use imports for a second, and its errors are hard to read.
 """
 
 import math
@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from symbols.graph import Node, Shape, Trait
-from symbols.graph.operators import BINARY, OPERATORS, UNARY
-from trainer.backends.torch.operators.layout import decode_shape, reshape_codes
+from symbols.graph.graph import Shape
+from symbols.graph.node import Node
+from symbols.graph.operators import BINARY, OPERATORS, UNARY, Trait
+from symbols.graph.reshaping import decode_shape, reshape_codes
 
 GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 ELEMENTWISE = {*(f"elemwise_{name}" for name in ("add", "sub", "mul", "div")), *(f"_{op}" for op in BINARY), "add_n"}
@@ -19,6 +20,7 @@ _UNCHANGED = {
     *UNARY,
     *(op for op in OPERATORS if op.endswith("_scalar")),
     *("Dropout", "Cast", "amp_cast", "BlockGrad", "_copy", "clip", "smooth_l1", "hard_sigmoid", "_contrib_box_nms"),
+    *("LRN", "reverse", "SequenceMask", "SequenceReverse"),
 }
 
 
@@ -44,6 +46,10 @@ def implied_inputs(node: Node, data: Shape) -> dict[str, Shape]:
         return _recurrent_inputs(node, data)
     if op.startswith("Sequence"):
         return {"sequence_length": (data[1 - get("axis")],)}
+    if op == "pick":
+        return {"index": _resized(data, get("axis")) or (1,)}
+    if op == "softmax_cross_entropy":
+        return {"label": data[:1]}
     if "gamma" in node.input_names:
         size = get("num_groups") or data[get("axis", min(1, len(data) - 1) if op == "LeakyReLU" else 1)]
         return dict.fromkeys(node.input_names[1:], (size,))
@@ -58,7 +64,7 @@ def implied_inputs(node: Node, data: Shape) -> dict[str, Shape]:
 
 def fits(node: Node, name: str, shape: Shape, implied: Shape, data: Shape) -> bool:
     """Whether an input may have `shape`, where the operator would have given it `implied`."""
-    if name == "label":
+    if name in ("label", "index"):
         as_probabilities = node.op == "SoftmaxOutput" and shape == data
         return as_probabilities or math.prod(shape) == math.prod(implied)
     return shape == implied or (node.op == "LeakyReLU" and shape == (1,))
@@ -79,6 +85,8 @@ def output_shapes(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
     if node.op == "RNN":
         state = _recurrent_inputs(node, inputs[0])["state"]
         return [(*inputs[0][:2], state[0] // node.get("num_layers") * state[2]), state, state][: len(node.links)]
+    if node.op == "SliceChannel":
+        return [_part(node, inputs[0])] * len(node.links)
     if node.op == "_contrib_MultiBoxTarget":
         batch, anchors = inputs[1][0], inputs[0][1]
         return [(batch, 4 * anchors), (batch, 4 * anchors), (batch, anchors)]
@@ -87,7 +95,7 @@ def output_shapes(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
     if node.op in _UNCHANGED or node.has(Trait.ACTIVATION | Trait.NORMALIZING | Trait.SOFTMAX | Trait.LOSS):
         if not -len(inputs[0]) <= node.get("axis", 0) < len(inputs[0]):
             raise ValueError(f"its input {inputs[0]} has no axis {node.get('axis')}")
-        return [inputs[0]]
+        return None if node.get("output_mean_var") else [inputs[0]] * len(node.links)
     return None
 
 
@@ -105,6 +113,8 @@ def _window(node: Node, data: Shape) -> list[tuple[int, ...]]:
     """For each axis: the input's size, the kernel's reach, the stride and the padding."""
     kernel = _sizes(node, "kernel")
     _need_axes(data, len(kernel) + 2)
+    if str(node.get("layout")).endswith("C"):
+        raise ValueError(f"layout={node.get('layout')} needs MXNet")
     ones, zeros = [1] * len(kernel), [0] * len(kernel)
     reach = [(k - 1) * d + 1 for k, d in zip(kernel, _sizes(node, "dilate", ones), strict=True)]
     return list(zip(data[2:], reach, _sizes(node, "stride", ones), _sizes(node, "pad", zeros), strict=True))
@@ -158,6 +168,47 @@ def _slice_like(node: Node, data: Shape, like: Shape) -> Shape:
     return tuple(like[axis] if axis in axes else size for axis, size in enumerate(data))
 
 
+def _resized(data: Shape, axis: int, *sizes: int) -> Shape:
+    """With `sizes` in place of that axis."""
+    axis = range(len(data))[axis]
+    return (*data[:axis], *sizes, *data[axis + 1 :])
+
+
+def _part(node: Node, data: Shape) -> Shape:
+    size, rest = divmod(data[node.get("axis")], len(node.links))
+    if rest or (node.get("squeeze_axis") and size != 1):
+        raise ValueError(f"axis {node.get('axis')} of its input {data} does not split into {len(node.links)} such parts")
+    return _resized(data, node.get("axis"), *([] if node.get("squeeze_axis") else [size])) or (1,)
+
+
+def _slice_axis(node: Node, data: Shape) -> Shape:
+    size, begin, end = data[node.get("axis")], node.get("begin"), node.get("end")
+    if max(abs(begin), abs(end or 0)) > size:
+        raise ValueError(f"it takes {begin}:{end} of axis {node.get('axis')}, and its input is {data}")
+    return _resized(data, node.get("axis"), len(range(size)[begin:end]))
+
+
+def _transpose(node: Node, data: Shape) -> Shape:
+    axes = _sizes(node, "axes", range(len(data))[::-1])
+    _need_axes(data, len(set(axes)))
+    return tuple(data[axis] for axis in axes)
+
+
+def _upsampling(node: Node, *parts: Shape) -> Shape:
+    _need_axes(parts[0], 4)
+    is_joined = node.get("sample_type") == "nearest" and node.get("multi_input_mode") == "concat"
+    channels = sum(part[1] for part in parts) if is_joined else parts[0][1]
+    return (parts[0][0], channels, *(size * node.get("scale") for size in parts[0][2:]))
+
+
+def _crop(node: Node, data: Shape, like: Shape | None = None) -> Shape:
+    _need_axes(data, 4)
+    sizes, offset = like[2:] if like else node.get("h_w"), (0, 0) if node.get("center_crop") else node.get("offset")
+    if any(start + size > whole for start, size, whole in zip(offset, sizes, data[2:], strict=True)):
+        raise ValueError(f"its input {data} is too small for a crop of {sizes} at {offset}")
+    return (*data[:2], *sizes)
+
+
 def _ctc(node: Node, data: Shape, label: Shape, *_: Shape) -> Shape:
     _need_axes(data, 3)
     if len(label) != 2 or label[0] != data[1]:
@@ -176,6 +227,15 @@ _RULES: dict[str, Callable[..., Any]] = {
     "Flatten": lambda node, data: (data[0], math.prod(data[1:])),
     "Reshape": _reshape,
     "slice_like": _slice_like,
+    "slice_axis": _slice_axis,
+    "transpose": _transpose,
+    "UpSampling": _upsampling,
+    "Crop": _crop,
+    "_contrib_MultiBoxPrior": lambda node, data: (
+        1,
+        data[2] * data[3] * (len(_sizes(node, "sizes")) + len(_sizes(node, "ratios")) - 1),
+        4,
+    ),
     "CTCLoss": _ctc,
     "_contrib_MultiBoxDetection": lambda node, scores, offsets, anchors: (scores[0], anchors[1], 6),
 }

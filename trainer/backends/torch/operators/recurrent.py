@@ -1,0 +1,52 @@
+"""MXNet's fused RNN operator."""
+
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from trainer.backends.torch.operators.expression import TRAINING, Expression, call
+from trainer.backends.torch.operators.rules import rule
+
+
+@rule("RNN")
+def _rnn(
+    x: Expression,
+    parameters: Expression,
+    *states: Expression,
+    state_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    mode: Literal["rnn_relu", "rnn_tanh", "gru", "lstm"],
+    p: float,
+    state_outputs: bool,
+) -> Expression:
+    if min(state_size, num_layers) < 1 or not 0 <= p <= 1:
+        raise ValueError("state_size and num_layers must be positive, and p between 0 and 1")
+    options = {"size": state_size, "layers": num_layers, "directions": 2 if bidirectional else 1, "dropout": p}
+    outputs = call(recurrent, x, parameters, list(states), mode, **options, training=TRAINING)
+    return outputs if state_outputs else outputs[0]
+
+
+def recurrent(
+    x: Tensor,
+    packed: Tensor,
+    states: list[Tensor],
+    mode: str,
+    size: int,
+    layers: int,
+    directions: int,
+    dropout: float,
+    training: bool,
+) -> tuple[Tensor, ...]:
+    """The outputs of all steps, then the last states. `packed` holds every layer's weights, then all their biases."""
+    rows, cells = {"lstm": 4, "gru": 3}.get(mode, 1) * size, layers * directions
+    widths = [width for cell in range(cells) for width in (x.shape[2] if cell < directions else directions * size, size)]
+    parts = packed.split([rows * width for width in widths] + [rows] * len(widths))
+    weights = []
+    for at in range(0, len(widths), 2):
+        weights += [parts[at].reshape(rows, -1), parts[at + 1].reshape(rows, -1), *parts[len(widths) + at :][:2]]
+    states = [state.expand(cells, x.shape[1], size).to(x.dtype).contiguous() for state in states]
+    function = {"lstm": torch.lstm, "gru": torch.gru, "rnn_relu": torch.rnn_relu, "rnn_tanh": torch.rnn_tanh}[mode]
+    first = states if mode == "lstm" else states[0]
+    return tuple(function(x, first, weights, True, layers, dropout, training, directions == 2, False))
