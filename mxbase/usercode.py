@@ -13,6 +13,10 @@ from typing import Any
 
 from mxbase.errors import InputError, did_you_mean
 from mxbase.files import user_path
+from mxbase.neighbours import beside, importable
+
+# For a package that may not be installed: modules to import in its place, by name.
+STAND_INS: dict[str, Callable[[], Mapping[str, types.ModuleType]]] = {}
 
 
 def is_reference(text: str) -> bool:
@@ -26,8 +30,14 @@ def load_reference(reference: str) -> Any:
     path = user_path(file).resolve()
     if not path.is_file():
         raise InputError(f"{reference}: there is no file {path}; the path is relative to the working directory")
-    with blaming(reference):
-        module = _import_file(path)
+    with blaming(reference), beside(path):
+        try:
+            module = _import_file(path)
+        except ModuleNotFoundError as error:  # only now, since a file may well cope without the package
+            if (package := (error.name or "").partition(".")[0]) not in STAND_INS or sys.modules.get(package):
+                raise
+            with importable(STAND_INS[package]()):
+                module = _import_file(path)
     if not hasattr(module, name):
         raise InputError(f"{file} defines no {name}{did_you_mean(name, vars(module))}")
     return getattr(module, name)
@@ -42,7 +52,7 @@ def call_with_options(
         for key in options:
             if key not in parameters:
                 raise InputError(f"{key} is not an option of {reference}{did_you_mean(key, parameters)}")
-    with blaming(reference):
+    with blaming(reference), beside(_file_of(reference)):
         return function(**{**{key: value for key, value in offered.items() if key in parameters}, **options})
 
 
@@ -54,10 +64,17 @@ def blaming(reference: str) -> Iterator[None]:
     except InputError:
         raise
     except Exception as error:
-        path = user_path(reference.rpartition(":")[0].strip()).resolve()
+        path = _file_of(reference)
         lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(path)]
         place = f"{reference} (line {lines[-1]})" if lines else reference
+        package = (error.name or "").partition(".")[0] if isinstance(error, ImportError) else ""
+        if package == "mxnet" and not hasattr(sys.modules.get(package), "__file__"):
+            raise InputError(f"{place} needs MXNet, which is not installed: {error}") from error
         raise InputError(f"{place} raised {type(error).__name__}: {error}") from error
+
+
+def _file_of(reference: str) -> Path:
+    return user_path(reference.rpartition(":")[0].strip()).resolve()
 
 
 def _import_file(path: Path) -> types.ModuleType:
@@ -65,8 +82,6 @@ def _import_file(path: Path) -> types.ModuleType:
     name = f"{package}.{path.stem}"
     if name not in sys.modules:
         sys.modules.setdefault(package, types.ModuleType(package)).__path__ = [str(path.parent)]
-        # Last on the path, so that a neighbour never shadows an installed package.
-        sys.path += [folder for folder in (str(path.parent), str(Path.cwd())) if folder not in sys.path]
         spec = importlib.util.spec_from_file_location(name, path)
         assert spec and spec.loader
         sys.modules[name] = importlib.util.module_from_spec(spec)

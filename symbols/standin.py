@@ -8,8 +8,8 @@ from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
-from mxbase.errors import NeedsMXNet
 from symbols.graph import builder, scopes
+from symbols.graph.symbol import NeedsMXNet
 
 # Each initializer's arguments, with their defaults.
 _INITIALIZERS: dict[str, dict[str, Any]] = {

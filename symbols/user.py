@@ -1,14 +1,21 @@
 """Users' own model factories, named as `file.py:function`."""
 
+import contextlib
+import importlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from mxbase.errors import InputError
-from mxbase.usercode import call_with_options, load_reference
-from mxcompat.engine import mx
+from mxbase.neighbours import importable
+from mxbase.usercode import STAND_INS, call_with_options, load_reference
+from symbols import standin
 from symbols.graph import Graph
+from symbols.graph.builder import Symbol
+from symbols.graph.scopes import NameManager
 from symbols.model import Task
+
+STAND_INS["mxnet"] = standin.modules
 
 
 class ImageShape(tuple[int, ...]):
@@ -20,6 +27,25 @@ class ImageShape(tuple[int, ...]):
 
 def build_from_factory(reference: str, options: Mapping[str, Any], task: Task) -> Graph:
     """Call the factory with its `model` options, plus what it accepts of the facts about the data."""
+    with _mxnet() as mx:
+        return _build(mx, reference, options, task)
+
+
+@contextlib.contextmanager
+def _mxnet() -> Iterator[Any]:
+    """MXNet, or where it cannot be imported its stand-in, which the factory's own `import mxnet` then finds too."""
+    with contextlib.ExitStack() as stack:
+        try:
+            mx = importlib.import_module("mxnet")
+        except (ImportError, OSError, AttributeError):
+            mx = None
+        if not hasattr(mx, "sym"):  # a mere folder of that name imports too
+            stack.enter_context(importable(standin.modules()))
+            mx = standin.modules()["mxnet"]
+        yield mx
+
+
+def _build(mx: Any, reference: str, options: Mapping[str, Any], task: Task) -> Graph:
     factory = load_reference(reference)
     if not callable(factory):
         raise InputError(f"{reference} is a {type(factory).__name__}; name a function that returns a Symbol")
@@ -35,16 +61,16 @@ def build_from_factory(reference: str, options: Mapping[str, Any], task: Task) -
         if required and name not in options and name not in offered:
             raise InputError(f"{reference} needs {name}; set {'data' if name == 'num_classes' else 'model'}.{name}")
     # MXNet numbers unnamed layers from a counter for the whole process; a fresh one gives the same names each time.
-    with mx.name.NameManager():
+    with mx.name.NameManager(), NameManager():
         symbol = call_with_options(reference, factory, options, offered)
-    if not isinstance(symbol, mx.sym.Symbol):
-        raise InputError(f"{reference} returned {type(symbol).__name__}, not a Symbol; {_advice(symbol)}")
+    if not isinstance(symbol, (mx.sym.Symbol, Symbol)):
+        raise InputError(f"{reference} returned {type(symbol).__name__}, not a Symbol; {_advice(mx, symbol)}")
     return Graph.from_json(symbol.tojson(), reference)
 
 
-def _advice(returned: Any) -> str:
+def _advice(mx: Any, returned: Any) -> str:
     if isinstance(returned, list | tuple):
         return "return one symbol, or mx.sym.Group([...]) for several heads"
-    if isinstance(returned, mx.gluon.Block):
+    if isinstance(returned, getattr(mx.gluon, "Block", ())):
         return 'for a Gluon HybridBlock, return net(mx.sym.Variable("data"))'
     return "return the network's last symbol, such as mx.sym.SoftmaxOutput(...)"

@@ -7,12 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from mxbase.errors import NeedsMXNet
 from symbols.graph.graph import Graph, Shape
 from symbols.graph.node import Link, Node
 from symbols.graph.operators import OPERATORS, VARIABLE, canonical
 from symbols.graph.scopes import ATTRIBUTES
-from symbols.graph.symbol import Symbol, layer, spelt
+from symbols.graph.symbol import NeedsMXNet, Symbol, layer, spelt
 
 _TYPES = ("float32", "float64", "float16", "uint8", "int32", "int8", "int64", "bool")  # in MXNet's numbering
 

@@ -15,6 +15,8 @@ VARIABLE = "null"
 LEARNT = ("weight", "bias", "gamma", "beta", "parameters", "_alpha")
 STATISTICS = ("moving_mean", "moving_var")
 ZEROS, ONES, BILINEAR = '["zero", {}]', '["one", {}]', '["bilinear", {}]'  # as a variable's `__init__` holds them
+# MXNet stores these attributes between double underscores.
+HIDDEN_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 # Attributes that choose a kernel or a storage, and leave the result as it is.
 HINTS = {"workspace", "cudnn_tune", "cudnn_off", "ctx", "is_int", "sparse_grad", "forward_stype", "ndev", "key"}
 # Each operator of two tensors with the stem of its older names: `_Maximum`, `_MaximumScalar`.

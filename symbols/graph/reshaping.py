@@ -32,5 +32,3 @@ def decode_shape(shape: Sequence[int], codes: Sequence[int], reverse: bool) -> l
             result.append(code)
         sizes = [] if code == -2 else sizes[2 if code == -3 else 1 :]
     return result[::-1] if reverse else result
-
-

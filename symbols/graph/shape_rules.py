@@ -177,7 +177,9 @@ def _resized(data: Shape, axis: int, *sizes: int) -> Shape:
 def _part(node: Node, data: Shape) -> Shape:
     size, rest = divmod(data[node.get("axis")], len(node.links))
     if rest or (node.get("squeeze_axis") and size != 1):
-        raise ValueError(f"axis {node.get('axis')} of its input {data} does not split into {len(node.links)} such parts")
+        raise ValueError(
+            f"axis {node.get('axis')} of its input {data} does not split into {len(node.links)} such parts"
+        )
     return _resized(data, node.get("axis"), *([] if node.get("squeeze_axis") else [size])) or (1,)
 
 

@@ -88,5 +88,3 @@ class _Inference:
 
 def _is_whole(shape: object) -> bool:
     return isinstance(shape, tuple) and bool(shape) and all(isinstance(size, int) and size > 0 for size in shape)
-
-

@@ -9,15 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from mxbase.errors import NeedsMXNet, did_you_mean
+from mxbase.errors import did_you_mean
 from symbols.graph.graph import Graph, Shape
-from symbols.graph.json_format import HIDDEN_KEYS
 from symbols.graph.node import Link, Node
-from symbols.graph.operators import HINTS, OPERATORS, canonical
+from symbols.graph.operators import HIDDEN_KEYS, HINTS, OPERATORS, canonical
 from symbols.graph.scopes import ATTRIBUTES, NAMES
 from symbols.graph.shapes import link_shapes
 
 _OPTIONAL_INPUTS = ("bias", "gamma", "state_cell", "sequence_length", "length", "like", "data_lengths", "label_lengths")
+
+
+class NeedsMXNet(AttributeError):
+    """A part of MXNet that the builder does not stand in for."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} needs MXNet; without it, only mx.init and the common parts of mx.sym are there")
 
 
 def _arithmetic(with_symbol: str, with_number: str) -> Callable[["Symbol", Any], "Symbol"]:
@@ -68,7 +74,9 @@ class Symbol:
     def __getitem__(self, index: int | str | slice) -> "Symbol":
         if isinstance(index, str):
             if (names := self.list_outputs()).count(index) != 1:
-                raise ValueError(f"{names.count(index)} outputs are named {index}{did_you_mean(index, set(names) - {index})}")
+                raise ValueError(
+                    f"{names.count(index)} outputs are named {index}{did_you_mean(index, set(names) - {index})}"
+                )
             index = names.index(index)
         return Symbol(self.ends[index] if isinstance(index, slice) else (self.ends[index],))
 

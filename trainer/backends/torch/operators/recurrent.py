@@ -41,7 +41,9 @@ def recurrent(
 ) -> tuple[Tensor, ...]:
     """The outputs of all steps, then the last states. `packed` holds every layer's weights, then all their biases."""
     rows, cells = {"lstm": 4, "gru": 3}.get(mode, 1) * size, layers * directions
-    widths = [width for cell in range(cells) for width in (x.shape[2] if cell < directions else directions * size, size)]
+    widths = [
+        width for cell in range(cells) for width in (x.shape[2] if cell < directions else directions * size, size)
+    ]
     parts = packed.split([rows * width for width in widths] + [rows] * len(widths))
     weights = []
     for at in range(0, len(widths), 2):
