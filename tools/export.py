@@ -17,7 +17,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.inference.onnx_export import export_onnx
+    from trainer.export.onnx_export import export_onnx
 
     report = export_onnx(
         args.checkpoint, args.out, epoch=args.epoch, symbol=args.symbol, shape=shapes_of(args), output=args.output

@@ -23,7 +23,7 @@ _EXPORTS = {
     "predict": "trainer.inference.prediction",
     "extract": "trainer.inference.extraction",
     "evaluate": "trainer.inference.evaluation",
-    "export_onnx": "trainer.inference.onnx_export",
+    "export_onnx": "trainer.export.onnx_export",
     "export_torch": "trainer.export.torch_module",
     "write_board": "trainer.inference.board",
     "InputError": "mxbase.errors",

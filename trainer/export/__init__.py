@@ -1,0 +1,1 @@
+"""Ways off MXNet: ONNX files and PyTorch modules."""
