@@ -10,12 +10,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from mxbase.errors import InputError
+from trainer.distributed import addresses
+from trainer.distributed.addresses import LOOPBACK_ADDRESS, LOOPBACK_INTERFACE, MeetingPoint
 
 # Together these keep every listener of the parameter server on this machine.
-LOOPBACK = {"DMLC_PS_ROOT_URI": "127.0.0.1", "DMLC_NODE_HOST": "127.0.0.1", "DMLC_INTERFACE": "lo"}
-if sys.platform == "darwin":
-    LOOPBACK["DMLC_INTERFACE"] = "lo0"
-DEFAULT_PORT = 9091
+LOOPBACK = {
+    "DMLC_PS_ROOT_URI": LOOPBACK_ADDRESS,
+    "DMLC_NODE_HOST": LOOPBACK_ADDRESS,
+    "DMLC_INTERFACE": LOOPBACK_INTERFACE,
+}
 _PR_SET_PDEATHSIG = 1
 
 
@@ -28,7 +31,7 @@ class Placement:
     local_rank: int = 0
     local_workers: int = 1
     distributed: bool = False
-    starts_servers: bool = False  # under mpirun and Slurm every task is a worker, so the first one starts the rest
+    starts_servers: bool = False  # every process that was started is a worker, so on MXNet the first starts the rest
 
 
 def service_role(environment: Mapping[str, str] = os.environ) -> str | None:
@@ -38,7 +41,7 @@ def service_role(environment: Mapping[str, str] = os.environ) -> str | None:
 
 
 def find_placement(environment: Mapping[str, str] = os.environ) -> Placement:
-    """From `launch`, MXNet's own variables, Open MPI, MPICH or Slurm, in that order."""
+    """From `launch`, MXNet's own variables, torchrun, Open MPI, MPICH or Slurm, in that order."""
 
     def number(name: str, default: int | None = None) -> int:
         text = environment.get(name, str(default)).strip()
@@ -52,18 +55,22 @@ def find_placement(environment: Mapping[str, str] = os.environ) -> Placement:
         check_service_variables(environment)
         workers = number("DMLC_NUM_WORKER")
         if "MXTRAIN_RANK" in environment:
-            return Placement(workers, number("MXTRAIN_RANK"), number("MXTRAIN_RANK"), workers, distributed=True)
+            rank = number("MXTRAIN_RANK")
+            return Placement(workers, rank, rank, workers, distributed=True, starts_servers=True)
         return Placement(workers, None, distributed=True)
     # Only `srun` sets the step's variables; the batch script around it is no worker.
-    for size, rank, local_rank, local_size in (
+    for size, own, local_rank, local_size in (
+        ("WORLD_SIZE", "RANK", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
         ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
         ("PMI_SIZE", "PMI_RANK", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
         ("SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_LOCALID", ""),
     ):
+        if size == "WORLD_SIZE" and not {size, own} <= environment.keys():  # batch scripts often export one alone
+            continue
         if (workers := number(size, 1)) > 1:
             evenly = -(-workers // number("SLURM_STEP_NUM_NODES", workers))
             local = number(local_rank, number("SLURM_LOCALID", 0)), number(local_size, evenly)
-            return Placement(workers, number(rank), *local, distributed=True, starts_servers=True)
+            return Placement(workers, number(own), *local, distributed=True, starts_servers=True)
     return Placement()
 
 
@@ -74,23 +81,24 @@ def check_service_variables(environment: Mapping[str, str] = os.environ) -> None
             raise InputError(f"DMLC_ROLE is set, so the environment must also give {name}; see docs/distributed.md")
 
 
+def meeting_point(placement: Placement, environment: Mapping[str, str] = os.environ) -> MeetingPoint:
+    """The address and port on the first worker's machine. Under torchrun, its own store already listens there."""
+    return addresses.find_meeting_point(placement.local_workers == placement.workers > 1, environment)
+
+
 def service_variables(placement: Placement, environment: Mapping[str, str] = os.environ) -> dict[str, str]:
-    """The variables that lead the tasks of an MPI or Slurm job to the scheduler beside the first of them."""
-    job = environment.get("SLURM_JOB_ID", "")
-    variables = {
-        "DMLC_NUM_WORKER": str(placement.workers),
-        "DMLC_NUM_SERVER": "1",
-        "DMLC_PS_ROOT_PORT": str(DEFAULT_PORT + (int(job) % 10_000 if job.isdecimal() else 0)),
-    }
-    if "DMLC_PS_ROOT_URI" not in environment:
-        if placement.local_workers == placement.workers:
-            variables |= LOOPBACK
-        elif nodes := environment.get("SLURM_STEP_NODELIST"):
-            hosts = subprocess.run(["scontrol", "show", "hostnames", nodes], capture_output=True, text=True, check=True)
-            variables["DMLC_PS_ROOT_URI"] = hosts.stdout.split()[0]
-        else:
-            raise InputError("this job spans machines; set DMLC_PS_ROOT_URI to the address of the one with rank 0")
-    return {name: environment.get(name, value) for name, value in variables.items()}
+    """The variables that lead a process to MXNet's scheduler, with every host name resolved."""
+    point = meeting_point(placement, environment)
+    port_is_torchruns = "TORCHELASTIC_RUN_ID" in environment and "DMLC_PS_ROOT_PORT" not in environment
+    defaults = {"DMLC_NUM_WORKER": str(placement.workers), "DMLC_NUM_SERVER": "1"}
+    if point.is_loopback and not {"DMLC_NODE_HOST", "DMLC_INTERFACE"} & environment.keys():
+        defaults |= LOOPBACK
+    variables = {name: environment.get(name, value) for name, value in defaults.items()}
+    if host := environment.get("DMLC_NODE_HOST"):
+        variables["DMLC_NODE_HOST"] = addresses.resolve(host)
+    if point.guessed:
+        variables["DMLC_USE_KUBERNETES"] = "1"  # all that it does is to bind the scheduler to every interface
+    return variables | {"DMLC_PS_ROOT_URI": point.host, "DMLC_PS_ROOT_PORT": str(point.port + port_is_torchruns)}
 
 
 def start_role(role: str, arguments: list[str], variables: Mapping[str, str], **options: Any) -> subprocess.Popen[Any]:
@@ -107,6 +115,6 @@ def start_role(role: str, arguments: list[str], variables: Mapping[str, str], **
 
 
 def start_services(variables: Mapping[str, str]) -> list[subprocess.Popen[Any]]:
-    """The scheduler and the servers."""
+    """The scheduler, and then the servers."""
     roles = ["scheduler", *["server"] * int(variables["DMLC_NUM_SERVER"])]
     return [start_role(role, ["train"], variables) for role in roles]
