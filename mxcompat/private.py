@@ -1,5 +1,7 @@
 """Every use of MXNet's private attributes. They are safe to lean on because 1.9.1 is the last release."""
 
+import ctypes
+from collections.abc import Iterable
 from typing import Any
 
 
@@ -52,6 +54,15 @@ def adopt_optimizer(module: Any, optimizer: Any) -> None:
 def copy_from_host(target: Any, values: Any) -> None:
     """Fill an NDArray from a NumPy array of its shape, with no NDArray made on the way."""
     target._sync_copyfrom(values)
+
+
+def restore_layout(arrays: Iterable[Any]) -> None:
+    """Undo the layouts that an inference pass leaves weights in. MXNet cannot copy into those."""
+    from mxcompat.engine import mx
+
+    mx.nd.waitall()  # the pass queues the change as it runs
+    for array in arrays:
+        mx.base.check_call(c_api().MXNDArrayGetData(array.handle, ctypes.byref(ctypes.c_void_p())))
 
 
 def c_api() -> Any:

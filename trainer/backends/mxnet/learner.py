@@ -161,6 +161,7 @@ class MxnetLearner(ModuleView):
     def load(self, weights: Arrays, device: int | None = None) -> None:
         for executor in self.module.executors if device is None else [self.module.executors[device]]:
             arrays = {**executor.arg_dict, **executor.aux_dict}
+            private.restore_layout(arrays[name] for name in weights)
             for name, values in weights.items():
                 private.copy_from_host(arrays[name], values)
 
