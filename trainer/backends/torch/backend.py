@@ -1,0 +1,62 @@
+"""PyTorch behind the backend's interface."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from pathlib import Path
+
+import torch
+
+from symbols.graph import Graph, Shape
+from trainer.backends.devices import Device
+from trainer.backends.interface import Arrays, Executor, Learner, OperatorTime, Training
+from trainer.backends.torch.devices import choose_devices, torch_device
+from trainer.backends.torch.executor import TorchExecutor
+from trainer.backends.torch.failures import explaining_failures
+from trainer.backends.torch.initializers import initial_values
+from trainer.backends.torch.learner import bound
+from trainer.backends.torch.program import Program
+from trainer.backends.torch.shapes import infer_shapes
+from trainer.backends.torch.team import joined
+
+
+class TorchBackend:
+    name, version = "torch", str(torch.__version__)
+    devices = staticmethod(choose_devices)
+    shapes = staticmethod(infer_shapes)
+    initial_values = staticmethod(initial_values)
+    join = staticmethod(joined)
+    explaining_failures = staticmethod(explaining_failures)
+
+    def set_threads(self, devices: Sequence[Device], threads: int) -> None:
+        torch.set_num_threads(threads)
+
+    def accept(self, graph: Graph, where: str) -> Graph:
+        Program(graph, where)
+        return graph
+
+    def known_faults(self, graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
+        return []
+
+    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str) -> Executor:
+        return TorchExecutor(graph, weights, torch_device(device), where, channels_last=True)
+
+    def learner(self, training: Training) -> AbstractContextManager[Learner]:
+        return bound(self, training)
+
+    def profile(self, trace: Path, warm_up: Callable[[], None], work: Callable[[], None]) -> dict[str, OperatorTime]:
+        """Of the first device: its kernels if it is a GPU, and else its operators."""
+        warm_up()
+        kinds = [torch.profiler.ProfilerActivity.CPU]
+        if torch.cuda.is_initialized():
+            kinds.append(torch.profiler.ProfilerActivity.CUDA)
+        with torch.profiler.profile(activities=kinds, acc_events=True) as profiler:
+            work()
+        profiler.export_chrome_trace(str(trace))
+        events = profiler.events() or []
+        kernels = [event for event in events if event.device_type == torch.autograd.DeviceType.CUDA]
+        times: dict[str, OperatorTime] = {}
+        for event in kernels or [event for event in events if event.cpu_parent is None]:
+            name = event.name.removeprefix("autograd::engine::evaluate_function: ").removeprefix("aten::")[:80]
+            calls, microseconds = times.get(name, (0, 0))
+            times[name] = OperatorTime(calls + 1, microseconds + event.time_range.elapsed_us())
+        return times

@@ -1,0 +1,109 @@
+"""What keeps a GPU busy: batches copied ahead from pinned memory, and passes replayed as CUDA graphs."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+Tensors = dict[str, Tensor]
+_PASSES_BEFORE_CAPTURE = 3  # cuDNN tries its kernels in the first, and a compiled function tunes its own
+# A graph keeps its activations' memory for good, and validation and the probe need their own beside it.
+_LARGEST_SHARE_OF_MEMORY = 0.4
+
+
+class Uploader:
+    """Copies batches on a stream of its own, beside the step that is running."""
+
+    def __init__(self, device: torch.device) -> None:
+        self._device, self._stream = device, torch.cuda.Stream(device)
+
+    def start(self, arrays: Mapping[str, Tensor]) -> Tensors:
+        """The arrays may change as soon as this returns."""
+        with torch.cuda.stream(self._stream):
+            return {name: array.pin_memory().to(self._device, non_blocking=True) for name, array in arrays.items()}
+
+    def hand_over(self, tensors: Tensors) -> None:
+        """The computing stream waits for the copies, and the host does not."""
+        computing = torch.cuda.current_stream(self._device)
+        computing.wait_stream(self._stream)
+        for tensor in tensors.values():
+            tensor.record_stream(computing)
+
+
+class Replayed:
+    """A pass that becomes one launch once it has run a few times. Python cannot launch a small network fast enough.
+
+    Only the first shapes that it sees are tuned and captured, so batches of many sizes cost neither time nor memory.
+    """
+
+    def __init__(self, run: Callable[[Tensors], Tensors], device: torch.device, capture: bool) -> None:
+        self._run, self._device = run, device
+        self._wanted = capture and os.environ.get("MXTRAIN_CUDA_GRAPHS") != "0"
+        self._shapes: list[torch.Size] = []
+        self._passes = 0
+        self.graph: torch.cuda.CUDAGraph | None = None
+
+    def __call__(self, inputs: Tensors) -> Tensors:
+        """The outputs hold until the next call."""
+        shapes = [tensor.shape for tensor in inputs.values()]
+        self._shapes = self._shapes or shapes
+        if shapes != self._shapes:
+            return self._run(inputs)
+        self._passes += 1
+        if self._wanted and self._passes == _PASSES_BEFORE_CAPTURE + 1:
+            self._capture(inputs)
+        if self.graph is None:
+            with _tuning():
+                rehearsing = self._wanted and self._passes == _PASSES_BEFORE_CAPTURE
+                return self._rehearse(inputs) if rehearsing else self._run(inputs)
+        torch._foreach_copy_(list(self._inputs.values()), list(inputs.values()))
+        self.graph.replay()
+        return self._outputs
+
+    def _rehearse(self, inputs: Tensors) -> Tensors:
+        """Find out whether the pass can be captured: it must never wait for the host, and must leave room."""
+        torch.cuda.reset_peak_memory_stats(self._device)
+        with host_waits() as waits:
+            outputs = self._run(inputs)
+        memory = torch.cuda.get_device_properties(self._device).total_memory
+        self._wanted = not waits and torch.cuda.max_memory_allocated(self._device) < _LARGEST_SHARE_OF_MEMORY * memory
+        return outputs
+
+    def _capture(self, inputs: Tensors) -> None:
+        self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
+        graph = torch.cuda.CUDAGraph()
+        try:
+            with _tuning(), torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self._outputs = self._run(self._inputs)
+        except RuntimeError as error:
+            raise RuntimeError(
+                f"the step cannot be captured as a CUDA graph, so set MXTRAIN_CUDA_GRAPHS=0: {error}"
+            ) from error
+        self.graph = graph
+
+
+@contextlib.contextmanager
+def host_waits() -> Iterator[list[str]]:
+    """Once it closes, the list has the place of each call that made the host wait for a GPU."""
+    places: list[str] = []
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield places
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+    places += [f"{each.filename}:{each.lineno}" for each in caught if "called a synchronizing" in str(each.message)]
+
+
+@contextlib.contextmanager
+def _tuning() -> Iterator[None]:
+    before, torch.backends.cudnn.benchmark = torch.backends.cudnn.benchmark, True
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before
