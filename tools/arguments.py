@@ -23,6 +23,12 @@ def print_json(result: Any) -> None:
     print(json.dumps(result, indent=2, allow_nan=False))
 
 
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--backend", default="auto", metavar="auto|mxnet|torch", help="default: MXNet where it is installed and able"
+    )
+
+
 def add_network(parser: argparse.ArgumentParser) -> None:
     """`--symbol` and `--shape`. `shapes_of(args)` gives the latter as the library takes it."""
     parser.add_argument(
@@ -54,6 +60,7 @@ def add_inputs(parser: argparse.ArgumentParser, nargs: str = "+") -> None:
 def add_inference(parser: argparse.ArgumentParser) -> None:
     """Every flag of a command that feeds inputs to a network. `inference_options(args)` collects them."""
     add_network(parser)
+    add_backend(parser)
     parser.add_argument("--batch-size", type=int, metavar="N", help="inputs in one forward pass")
     parser.add_argument("--device", default="auto", metavar="auto|cpu|gpu:N", help="default: a GPU if there is one")
     parser.add_argument("--root", metavar="DIR", help="where a list's paths start (default: beside the list)")
@@ -73,7 +80,19 @@ def add_inference(parser: argparse.ArgumentParser) -> None:
 
 
 def inference_options(args: argparse.Namespace) -> dict[str, Any]:
-    names = ("symbol", "batch_size", "device", "root", "zeros", "mean", "std", "channel_order", "resize", "fit")
+    names = (
+        "symbol",
+        "batch_size",
+        "device",
+        "backend",
+        "root",
+        "zeros",
+        "mean",
+        "std",
+        "channel_order",
+        "resize",
+        "fit",
+    )
     return {"shape": shapes_of(args), **{name: getattr(args, name) for name in names}}
 
 

@@ -33,13 +33,14 @@ class Checkpoint:
             raise InputError(f"{self.symbol} describes a network, but no weights (PREFIX-0000.params) lie beside it")
         return self.weights
 
-    def require_symbol(self) -> Path:
+    def require_symbol(self, advice: str = "name one with --symbol") -> Path:
+        """`advice` says how the command at hand takes a network from elsewhere."""
         if self.tensorflow:
             raise InputError(f"{self.weights} is a TensorFlow checkpoint, which only inspect, dump and diff can read")
         if self.symbol is None:
             raise InputError(
-                f"{self.weights} holds weights, but no network (PREFIX-symbol.json) lies beside it; name one with "
-                "--symbol, or in Gluon save both with net.export(PREFIX)"
+                f"{self.weights} holds weights, but no network (PREFIX-symbol.json) lies beside it; {advice}, "
+                "or in Gluon save both with net.export(PREFIX)"
             )
         return self.symbol
 

@@ -14,7 +14,7 @@ from iterators.images.decoding import decode_image, read_image
 from iterators.images.preprocessing import Preprocessing
 from mxbase.errors import InputError
 from mxbase.text_table import shape_text
-from trainer.checkpoints.locate import Epoch, locate
+from trainer.checkpoints.locate import Checkpoint, Epoch, locate
 from trainer.inference.arrays import read_array_items
 from trainer.inference.inputs import Input, Item, read_items
 from trainer.inference.model import SavedModel
@@ -35,6 +35,7 @@ class InferenceOptions:
     shape: Shapes = None
     batch_size: int | None = None
     device: str = "auto"
+    backend: str = "auto"
     root: str | Path | None = None
     zeros: Sequence[str] = ()
     mean: float | Sequence[float] | None = None
@@ -59,8 +60,9 @@ class InferenceOptions:
         changes = {name: value for name, value in changes.items() if value is not None}
         return changes | {name: tuple(np.ravel(changes[name]).tolist()) for name in ("mean", "std") if name in changes}
 
-    def network(self, checkpoint: str | Path, layers: Any = (), **options: Any) -> SavedModel:
-        return SavedModel(locate(checkpoint, self.epoch, self.symbol), layers, device=self.device, **options)
+    def network(self, checkpoint: str | Path | Checkpoint, layers: Any = (), **options: Any) -> SavedModel:
+        found = checkpoint if isinstance(checkpoint, Checkpoint) else locate(checkpoint, self.epoch, self.symbol)
+        return SavedModel(found, layers, device=self.device, backend=self.backend, **options)
 
 
 @dataclass(frozen=True)

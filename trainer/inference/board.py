@@ -17,7 +17,6 @@ from trainer.checkpoints.locate import MAX_NOTE_BYTES, Checkpoint, list_series, 
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors, select
 from trainer.inference.batcher import Batcher, InferenceOptions
 from trainer.inference.inputs import Input
-from trainer.inference.model import SavedModel
 from trainer.inference.run_notes import read_run_config
 from trainer.monitor import selection
 from trainer.monitor.anatomy import Anatomy
@@ -71,9 +70,7 @@ def write_board(
                 writer, step, "weights", {name: tensors[name].values() for name in subjects.weights if name in tensors}
             )
             if subjects.outputs:
-                computed = SavedModel(each, subjects.outputs, final=False, device=settings.device).forward(
-                    subjects.data
-                )
+                computed = settings.network(each, subjects.outputs, final=False).forward(subjects.data)
                 write_tensors(writer, step, "outputs", computed)
                 drawn = subjects.outputs if outputs else selection.spread(subjects.outputs, _FEATURE_MAPS)
                 write_feature_maps(writer, step, {name: computed[name] for name in drawn})
@@ -106,7 +103,7 @@ class _Subjects:
         self.outputs: list[str] = []
         self.data: Mapping[str, np.ndarray] = {}
         if (globs := as_globs(outputs) or tidy.outputs) and (inputs is not None or checkpoint.run):
-            network = SavedModel(checkpoint, globs, final=False, device=settings.device, flag="--outputs")
+            network = settings.network(checkpoint, globs, final=False, flag="--outputs")
             self.outputs = network.outputs
             if inputs is not None:
                 self.data = _first_batch(Batcher(network, settings), inputs)

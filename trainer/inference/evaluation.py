@@ -55,7 +55,7 @@ def evaluate(
     if as_in_the_run and config and (data := _run_data(config, sources, settings)):
         scorer = _score_source(found, config.seed, data, settings, chosen, class_names, ignore_label)
     else:
-        network = SavedModel(found, output or (), final=not output, device=settings.device, flag="--output")
+        network = settings.network(found, output or (), final=not output, flag="--output")
         scorer = _score_inputs(Batcher(network, settings), sources, chosen, class_names, ignore_label)
         if sum(head.is_loss for head in network.trained.heads) > len(scorer.labels):
             # Some of the losses were left out, so the sum would not be the `loss` that training reports.
@@ -106,7 +106,7 @@ def _score_source(
     ignore_label: int | None,
 ) -> Scorer:
     """The same batches through the same graph as at the end of an epoch."""
-    network = SavedModel(found, device=settings.device, with_losses=True)
+    network = settings.network(found, with_losses=True)
     feeding = replace(context_for(data, training=False, seed=seed), num_classes=network.info.num_classes)
     try:
         source = open_source(data.val, feeding)

@@ -31,13 +31,14 @@ class SavedModel:
         *,
         final: bool = True,
         device: str = "auto",
+        backend: str = "auto",
         flag: str = "--layers",
         with_losses: bool = False,
     ) -> None:
         stored = {tensor.name: tensor for tensor in read_tensors(checkpoint)}
         self.checkpoint, self.where = checkpoint, str(checkpoint.require_symbol())
         self.info = read_data_info(checkpoint)
-        self.backend = choose_backend()
+        self.backend = choose_backend(backend, device.strip().lower())
         self.trained = self.backend.accept(Graph.load(self.where), self.where)  # with its loss heads
         self.meanings = output_meanings(self.trained.internals)
         self.graph = self.trained if with_losses else self._choose_outputs(layers, final, flag, set(stored))
