@@ -112,12 +112,12 @@ class Data:
             marks |= {"val_fingerprint": self.val.fingerprint, "held_out": self.val.info.held_out}
         return asdict(replace(self.info, preprocessing=(self.val or self.train).info.preprocessing)) | marks
 
-    def plain_training(self) -> Source:
+    def plain_training(self, *, shuffle: bool = False) -> Source:
         """The training samples, each once and as validation would see them, where the source can do that."""
         if not hasattr(self.train.options, "unaugmented"):
             return self.train
         context = replace(self.train.context, inherited=_main_preprocessing(self.train.info))
-        return type(self.train)(self.train.options.unaugmented(), context)
+        return type(self.train)(self.train.options.unaugmented().model_copy(update={"shuffle": shuffle}), context)
 
     def training_batches(self, epoch: int, start: int = 0) -> Generator[Batch, None, None]:
         """This worker's batches of an epoch, from batch number `start` on."""

@@ -259,7 +259,8 @@ class _LabelTally:
 def _fetcher(iterator: Any) -> Callable[[], Any]:
     """What gives the next batch. Many of MXNet's examples write `__iter__` and inherit a `next` that ends at once."""
     fetch = getattr(iterator, "next", None) or getattr(iterator, "__next__", None)
-    if fetch is None or inspect.isgeneratorfunction(getattr(iterator, "__iter__", None)):
+    inherited = getattr(fetch, "__qualname__", "") == "DataIter.next"
+    if fetch is None or (inherited and inspect.isgeneratorfunction(getattr(iterator, "__iter__", None))):
         return iter(iterator).__next__
     return fetch
 

@@ -50,8 +50,16 @@ class RecordSet:
     def read(self, rows: np.ndarray) -> Iterator[tuple[Record, str]]:
         """The records at `rows`, each with its name."""
         with self._opening() as open_file:
-            for file, number, offset, length in self._locate(rows):
-                record, _ = read_record(open_file(file), self.paths[file], number, offset, offset + length)
+            for record_id, (file, number, offset, length) in zip(
+                self.ids[rows].tolist(), self._locate(rows), strict=True
+            ):
+                opened = open_file(file)
+                try:
+                    record, end = read_record(opened, self.paths[file], number, offset, offset + length)
+                except InputError:  # the scan has found it whole
+                    raise self._changed() from None
+                if (record.id, end) != (record_id, offset + length):
+                    raise self._changed()
                 yield record, name_record(self.paths[file], number, record.id)
 
     def copy(self, rows: np.ndarray) -> list[bytes]:
@@ -61,8 +69,11 @@ class RecordSet:
                 os.pread(open_file(file).fileno(), length, offset) for file, _, offset, length in self._locate(rows)
             ]
         if not _framed_as_expected(b"".join(parts), self.lengths[rows]):
-            raise InputError(f"{', '.join(map(str, self.paths))} changed while in use; resume or start the run again")
+            raise self._changed()
         return parts
+
+    def _changed(self) -> InputError:
+        return InputError(f"{', '.join(map(str, self.paths))} changed while in use; resume or start the run again")
 
     @contextlib.contextmanager
     def _opening(self) -> Iterator[Callable[[int], BinaryIO]]:

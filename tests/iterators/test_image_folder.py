@@ -135,7 +135,8 @@ def test_validation_is_what_predict_makes_of_the_files(options):
         ids, images, _ = counted(source)
         assert images.shape[1:] == data.info.inputs["data"]
         np.testing.assert_array_equal(images, [steps.apply(steps.decode(Path(n).read_bytes(), n)) for n in ids])
-    assert ids.tolist() == sorted(counted(data.train)[0])
+    shuffled = counted(data.plain_training(shuffle=True))[0].tolist()
+    assert ids.tolist() == sorted(counted(data.train)[0]) == sorted(shuffled) != shuffled
 
 
 def test_a_large_turned_photo_comes_out_as_pillow_would_give_it():
@@ -195,3 +196,28 @@ def test_what_is_left_open_comes_from_the_pretrained_model_and_then_from_trainin
     assert (steps.shape, steps.mean, steps.std) == ((3, 8, 8), (1, 2, 3), (9, 9, 9))
     assert (steps.resize, steps.inter_method) == (10, 2)
     assert opened("image_folder", {"pretrained": pretrained}).info.inputs == {"data": (3, 16, 16)}
+
+
+def test_a_run_on_a_folder_shows_hooks_file_names_and_resumes_exactly(mxtrain, backend):
+    write_classes("照片", a=7, b=6)
+    Path("hook.py").write_text("""
+import os, signal
+from trainer.monitor import Hook
+
+class Note(Hook):
+    def after_update(self, event):
+        with open("seen.txt", "a") as file:
+            print(*event.batch.ids, event.batch.data["data"].sum(), file=file)
+        if event.step == 4 and os.path.exists("stop"):
+            signal.raise_signal(signal.SIGTERM)
+""")
+    data = {"root": "照片", "batch_size": 4, "val_split": 0.2, "train": AUGMENTED}
+    config = {"epochs": 2, "model": "mlp", "data": data, "hooks": [{"type": "hook.py:Note"}]}
+    Path("c.yaml").write_text(json.dumps(config))
+    assert "11 training samples, 2 for validation" in mxtrain("--config", "c.yaml", "--run-dir", "whole").stdout
+    whole = Path("seen.txt").rename("stop").read_text()
+    assert whole.count(".jpg") == 22
+    mxtrain("--config", "c.yaml", "--run-dir", "parts", status=143)
+    mxtrain("--run-dir", "parts", "--resume")
+    assert Path("seen.txt").read_text() == whole
+    assert Path("parts/model-0002.params").read_bytes() == Path("whole/model-0002.params").read_bytes()

@@ -13,10 +13,9 @@ from pydantic import ValidationError
 
 from iterators.images.decoding import decode_image
 from iterators.images.preprocessing import Preprocessing
-from iterators.records import engine as record_engine
 from iterators.records.options import ENGINE_ONLY, TRAINER_OWNS, ImageRecordOptions
 from mxbase.errors import InputError
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import INSTALLED, mx, needs_mxnet
 from tests.helpers.records import counted, encoded, noise, open_source, stock_batch, write_records
 
 AUGMENT = {"pad": 2, "rand_crop": True, "rand_mirror": True}
@@ -27,9 +26,9 @@ both_ways = pytest.mark.parametrize("cache", [False, True])
 @pytest.fixture
 def short_stretches(monkeypatch):
     """Makes a few dozen tiny records span several blocks and several of the engine's iterators."""
-    monkeypatch.setattr(record_engine, "_BLOCK_BYTES", 6_000)
-    monkeypatch.setattr(record_engine, "_STRETCH_BYTES", 13_000)
-    monkeypatch.setattr(record_engine, "_FIRST_BLOCKS", 1)
+    if "mxnet" in INSTALLED:
+        for name, value in {"_BLOCK_BYTES": 6_000, "_STRETCH_BYTES": 13_000, "_FIRST_BLOCKS": 1}.items():
+            monkeypatch.setattr(f"iterators.records.engine.{name}", value)
 
 
 @both_ways
@@ -54,7 +53,11 @@ def test_workers_see_each_sample_once_under_its_true_id(short_stretches, cache, 
 @both_ways
 def test_any_start_and_thread_count_repeat_the_epoch(short_stretches, cache):
     write_records([noise(seed=seed) for seed in range(43)])
-    options = {**AUGMENT, "cache": cache, **({} if cache else {"max_rotate_angle": 20, "pca_noise": 0.1})}
+    options = {
+        **AUGMENT,
+        "cache": cache,
+        **({} if cache or "mxnet" not in INSTALLED else {"max_rotate_angle": 20, "pca_noise": 0.1}),
+    }
     whole = counted(open_source(**options), epoch=2)
     source = open_source(**options, preprocess_threads=2)
     for start in range(source.steps):
@@ -150,6 +153,7 @@ def test_every_option_of_the_engine_is_taken_or_refused_with_a_reason():
     ],
     ids=lambda options: next(iter(options)),
 )
+@needs_mxnet
 def test_the_engines_own_augmentations_take_effect_and_the_cache_refuses_them(options):
     write_records([noise()] * 4)
     assert (counted(open_source(**options))[1] != noise().transpose(2, 0, 1)).any()
@@ -183,6 +187,7 @@ def test_a_set_over_the_cache_cap_is_refused():
         open_source(cache=True, cache_mb=1, rand_crop=True)
 
 
+@needs_mxnet
 def test_a_missing_mean_image_is_computed_over_all_records(short_stretches):
     images = np.stack([noise(seed=seed) for seed in range(40)])
     write_records(images)
@@ -245,6 +250,7 @@ def test_an_abandoned_epoch_is_silent_and_leaves_no_file(short_stretches, capfd,
 
 
 @pytest.mark.skipif(not Path("/proc/self/statm").exists(), reason="reads memory use from /proc")
+@needs_mxnet
 def test_finished_iterators_give_their_memory_back(short_stretches):
     write_records([noise()] * 12)
     # Blocks of 35 MB, which the C library returns to the system as soon as they are freed.

@@ -16,8 +16,8 @@ from iterators.records import scan as record_scan
 from iterators.records.recordio import MAGIC, pack_record, read_records
 from iterators.records.scan import scan_records
 from mxbase.errors import InputError
-from tests.helpers.frameworks import mx
-from tests.helpers.records import counted, encoded, noise, open_source, write_records
+from tests.helpers.frameworks import mx, needs_mxnet
+from tests.helpers.records import DEFAULT_BACKEND, counted, encoded, noise, open_source, write_records
 
 JPEG = encoded(noise(32, 32), ".jpg")
 PNG = encoded(noise(32, 32))
@@ -152,17 +152,23 @@ def test_a_missing_alpha_channel_and_small_images_are_named(caplog, monkeypatch)
     write_records([noise(channels=4), noise(5, 6)])
     with pytest.raises(InputError, match=r"record 1 \(id 101\) has 3 channel\(s\), but data_shape asks for 4"):
         open_source(data_shape=(4, 8, 8))
-    with pytest.raises(InputError, match=r"record 1 \(id 101\) is smaller than max_crop_size"):
-        open_source(min_crop_size=4, max_crop_size=7)
     monkeypatch.setattr(logging.getLogger("mxtrain"), "handlers", [caplog.handler])
     open_source()
     assert "record 1 (id 101) is 6x5, smaller than data_shape" in caplog.text
 
 
+@needs_mxnet
+def test_an_image_smaller_than_the_crop_is_named():
+    write_records([noise(), noise(5, 6)])
+    with pytest.raises(InputError, match=r"record 1 \(id 101\) is smaller than max_crop_size"):
+        open_source(min_crop_size=4, max_crop_size=7)
+
+
+@pytest.mark.parametrize("decoder", [DEFAULT_BACKEND, "torch"])
 @pytest.mark.parametrize("replacement", [[PNG], [PNG] * 9])
-def test_a_file_replaced_during_a_run_does_not_abort_the_engine(replacement):
+def test_a_file_replaced_during_a_run_does_not_abort_the_engine(replacement, decoder):
     write_records([JPEG] * 4)
-    source = open_source()
+    source = open_source(backend=decoder)
     write_records(replacement)
     with pytest.raises(InputError, match="changed while in use"):
         counted(source)

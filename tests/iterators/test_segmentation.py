@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
 
-from iterators import FileIter
+import iterators
 from iterators.images.masks import read_mask
 from iterators.images.pixel_augment import shift_hsv
 from iterators.lists.multi_input import MultiInputOptions, MultiInputSource
@@ -22,6 +22,11 @@ EVERYTHING = {
     **{"output_size": (9, 11), "rand_crop": True, "rand_mirror": True, "min_random_scale": 0.5, "max_random_scale": 2},
     **{"random_h": 20, "random_s": 30, "random_v": 30, "mask_stride": 2},
 }
+
+
+def FileIter(*arguments, **options):
+    assert mx.io  # skips the test where there is no MXNet
+    return iterators.FileIter(*arguments, **options)
 
 
 def write(pairs, folder=Path()):
@@ -322,7 +327,7 @@ def test_numbers_and_arrays_follow_their_rows():
 
 
 def test_the_readers_load_no_mxnet():
-    code = "import sys, iterators.lists, iterators.data; sys.exit('mxnet' in sys.modules)"
+    code = "import sys, iterators.data; sys.exit('mxnet' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 

@@ -6,9 +6,10 @@ import pytest
 from iterators.source import SourceContext
 from iterators.user import UserSource
 from mxbase.errors import InputError
+from tests.helpers.frameworks import needs_mxnet
 
 MINIMAL = """
-import mxnet as mx, numpy as np
+import numpy as np
 
 class Numbers:
     def __init__(self, batch_size, count=10):
@@ -27,13 +28,15 @@ class Numbers:
         return self.wrap(rows[:, None] + np.random.rand() / 2, rows % 3)
 
     def wrap(self, data, label):
-        return mx.io.DataBatch([mx.nd.array(data)], [mx.nd.array(label)])
-
-class Dicts(Numbers):
-    def wrap(self, data, label):
         return {"softmax_label": label, "data": data}
 
+class Batches(Numbers):
+    def wrap(self, data, label):
+        import mxnet as mx
+        return mx.io.DataBatch([mx.nd.array(data)], [mx.nd.array(label)])
+
 def stock(batch_size):
+    import mxnet as mx
     return mx.io.NDArrayIter(np.arange(10)[:, None], np.arange(10) % 3, batch_size, shuffle=True)
 """
 
@@ -47,7 +50,7 @@ def values(batches):
     return [float(value) for batch in batches for value in batch.data["data"][: len(batch.ids), 0]]
 
 
-@pytest.mark.parametrize("name", ["Numbers", "Dicts", "stock"])
+@pytest.mark.parametrize("name", ["Numbers", *(pytest.param(name, marks=needs_mxnet) for name in ("Batches", "stock"))])
 def test_samples_are_counted_once_and_padding_never(name):
     source = open_source(name)
     assert (source.info.samples, source.steps, source.info.class_counts) == (10, 3, (4, 3, 3))
@@ -58,7 +61,7 @@ def test_samples_are_counted_once_and_padding_never(name):
         assert sorted(map(int, values(batches))) == list(range(10))
 
 
-@pytest.mark.parametrize("name", ["Numbers", "stock"])
+@pytest.mark.parametrize("name", ["Numbers", pytest.param("stock", marks=needs_mxnet)])
 def test_resuming_repeats_an_iterator_that_shuffles_in_place(name):
     whole = open_source(name)
     next(whole.batches(1))  # as the monitor does for its probe
@@ -128,7 +131,11 @@ def test_an_iterator_in_the_style_of_mxnets_examples_needs_only_numpy():
     Path("ocr.py").write_text("""
 import types, numpy as np
 
-class Lines:
+class DataIter:
+    def next(self):
+        raise StopIteration
+
+class Lines(DataIter):
     def __init__(self, batch_size):
         self.provide_data = zip(["data", "l0_init_c"], [(batch_size, 5, 2), (batch_size, 3)])
         self.provide_label = zip(["label", "boxes"], [(batch_size, 3), (batch_size, 2, 5)])
@@ -137,9 +144,6 @@ class Lines:
         for step in range(3):
             label = [np.tile([step, 9, -1], (4, 1)), np.tile([[1, 0.1, 0.2, 0.5, 0.6], [-1] * 5], (4, 1, 1))]
             yield types.SimpleNamespace(data=[np.ones((4, 5, 2)), np.zeros((4, 3))], label=label, pad=step // 2)
-
-    def next(self):  # as inherited from DataIter
-        raise StopIteration
 
     def reset(self):
         pass
