@@ -121,6 +121,10 @@ class Source(abc.ABC):
         """A digest of the labels and of the samples, or of some of them if they are many; see `content`."""
         return digest(self.content())
 
+    def name_of(self, sample_id: Any) -> str:
+        """The file that a sample came from, where that is known, and otherwise its id."""
+        return str(sample_id)
+
     @abc.abstractmethod
     def content(self) -> Iterable[bytes | np.ndarray]:
         """What tells this data from other data, quick to read, and the same wherever the files lie."""

@@ -91,6 +91,10 @@ class MultiInputSource(Source):
     def normalisation(self) -> dict[str, tuple[tuple[float, ...], tuple[float, ...]]]:
         return {name: (field.mean, field.std) for name, field in self._fields.items()}
 
+    def name_of(self, sample_id: Any) -> str:
+        column = next(field.column for field in self._fields.values() if field.is_file and field.column)
+        return self._rows[int(sample_id)][1][column - 1]
+
     def content(self) -> Iterator[bytes | np.ndarray]:
         # Names leave their folders out, since a list may hold absolute paths.
         yield "\n".join(cell.rpartition("/")[2] for _, columns in self._rows for cell in columns).encode()

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
+from iterators.lists.rows import read_image_list
 from iterators.records.recordio import FRAME, MAGIC, MAX_PAYLOAD, Record, name_record, open_records, read_record
 from iterators.records.scan import scan_records
 from mxbase.errors import InputError
@@ -32,6 +33,7 @@ class RecordSet:
         self.labels = np.concatenate([scan.labels for scan in scans])
         self.shapes = np.concatenate([scan.shapes for scan in scans])
         self.suit_mxnet = np.concatenate([scan.suit_mxnet for scan in scans])
+        self._listed: dict[int, dict[int, str]] = {}
         self.holds_faces = len(self.places) < self._firsts[-1]  # only InsightFace's files have other records
 
     def __len__(self) -> int:
@@ -46,6 +48,19 @@ class RecordSet:
         """The file and record, for an error."""
         file, number, _, _ = next(self._locate(np.array([row])))
         return name_record(self.paths[file], number, self.ids[row])
+
+    def packed_from(self, place: int) -> str | None:
+        """A record's image file, by the `.lst` beside its `.rec`, unless that lists another number of images."""
+        row = np.searchsorted(self.places, [place])
+        file = next(self._locate(row))[0]
+        if file not in self._listed:
+            try:
+                rows = read_image_list(self.paths[file].with_suffix(".lst"))
+            except InputError:
+                rows = []
+            matches = len(rows) == self._firsts[file + 1] - self._firsts[file]
+            self._listed[file] = {each.index: each.path for each in rows} if matches else {}
+        return self._listed[file].get(int(self.ids[row[0]]))
 
     def read(self, rows: np.ndarray) -> Iterator[tuple[Record, str]]:
         """The records at `rows`, each with its name."""

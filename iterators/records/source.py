@@ -75,6 +75,9 @@ class ImageRecordSource(Source):
             **classes.fields,
         )
 
+    def name_of(self, sample_id: Any) -> str:
+        return self._records.packed_from(int(sample_id)) or str(sample_id)
+
     def content(self) -> list[bytes | np.ndarray]:
         records = self._records
         sampled = evenly_spaced(len(records), min(_SAMPLED_RECORDS, 1 + _SAMPLED_BYTES // int(records.lengths.mean())))

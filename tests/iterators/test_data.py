@@ -192,3 +192,13 @@ def test_channels_last_is_the_same_batch_with_its_axes_moved(section):
     assert last.info.inputs == {"data": (8, 8, 3)}
     for ours, usual in zip(last.training_batches(1), first.training_batches(1), strict=True):
         np.testing.assert_array_equal(ours.data["data"], usual.data["data"].transpose(0, 2, 3, 1))
+
+
+def test_samples_are_named_by_their_files_where_a_list_tells():
+    write()
+    assert opened(LIST).train.name_of(12) == "images/bee/12.bmp"
+    last = counted(opened(SECTIONS["records"], val_split=0.5).val)[0][-1]
+    rows = [f"{100 + row}\t0\t{row}.jpg\n" for row in reversed(range(len(LABELS)))]
+    for text, name in (("".join(rows), f"{last}.jpg"), ("".join(rows[:-1]), str(last)), ("no list", str(last))):
+        Path("a.lst").write_text(text)
+        assert opened(SECTIONS["records"], val_split=0.5).val.name_of(last) == name
