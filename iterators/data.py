@@ -196,20 +196,16 @@ def open_validation(options: DataOptions, trained: DataInfo, **facts: Any) -> So
 def open_watched(options: DataOptions, trained: DataInfo, **facts: Any) -> Source:
     """The source whose first batch a finished run probed."""
     context = context_for(options, training=True, inherited=_main_preprocessing(trained), **facts)
-    return open_validation(options, trained, **facts) or open_source(
-        normalised_as(options.train, context.inherited), context
-    )
+    train = normalised_as(options.train, context.inherited)
+    return open_validation(options, trained, **facts) or open_source(train, context)
 
 
 def _validation_section(options: DataOptions) -> Component | None:
     train = options.train
     if options.val:
         return options.val
-    if options.val_split or (
-        train.type == FOLDER and find_parts(Path(options.root) / user_path(train.options.path))[1]
-    ):
-        return Component(train.type, train.options.unaugmented())
-    return None
+    has_own = train.type == FOLDER and find_parts(Path(options.root) / user_path(train.options.path))[1]
+    return Component(train.type, train.options.unaugmented()) if options.val_split or has_own else None
 
 
 def _as_validation(context: SourceContext, trained: DataInfo) -> SourceContext:

@@ -55,6 +55,9 @@ class FolderSource(Source):
                 "so they cannot be matched; give data.train its class_names"
             )
         held_out = self._take_own_side() if context.split and not validation else ""
+        if not context.training:
+            # The probe and the projector take the first samples, which should not all be of one class.
+            self._rows = self._rows[np.argsort(self._keys[self._rows], kind="stable")]
         classes = describe_classes(labels, context, (), names, folder, rows=self._rows)
         self._labels = classes.renumbered(labels[self._rows]).astype(np.float32)
         self._steps = options.preprocessing(context.inherited, folder)

@@ -39,11 +39,8 @@ class ImageRecordSource(Source):
     def __init__(self, options: ImageRecordOptions, context: SourceContext) -> None:
         super().__init__(options, context)
         self._uses_engine = not options.cache and (context.backend == "mxnet" or bool(options.needing_mxnet()))
-        if self._uses_engine and options.needing_mxnet() and not _has_mxnet():
-            raise InputError(
-                f"only MXNet's ImageRecordIter has {', '.join(options.needing_mxnet())}, and MXNet is not installed; "
-                "install it, or remove that"
-            )
+        if needed := options.needing_mxnet():
+            _load_mxnet(needed)
         # After a failed decode the engine pads the empty image and trains on it, or divides by its width and dies.
         failure_is_hidden = bool(options.pad or options.resize > 0) and self._uses_engine
         self._records = records = RecordSet(
@@ -219,6 +216,12 @@ class ImageRecordSource(Source):
         }
 
 
-def _has_mxnet() -> bool:
-    """The stand-in that users' factories may import has no file of its own."""
-    return getattr(importlib.util.find_spec("mxnet"), "has_location", False)
+def _load_mxnet(options: list[str]) -> None:
+    """Before the first epoch, which would count the seconds that this takes as waiting for data."""
+    # The stand-in that users' factories may import has no file of its own.
+    if not getattr(importlib.util.find_spec("mxnet"), "has_location", False):
+        raise InputError(
+            f"only MXNet's ImageRecordIter has {', '.join(options)}, and MXNet is not installed; "
+            "install it, or remove that"
+        )
+    importlib.import_module("mxcompat.engine")

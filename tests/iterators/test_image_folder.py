@@ -62,10 +62,15 @@ def test_a_validation_folder_goes_before_the_split_and_may_lack_a_class(others, 
     data = opened(SMALL, val_split=0.5)
     assert data.info.samples == 6
     assert labels_by_id(data.val) == {f"{chosen}/ant/0.jpg": "ant", f"{chosen}/cat/0.jpg": "cat"}
-    assert counted(data.val)[2].tolist() == [0, 2]
+    assert sorted(counted(data.val)[2]) == [0, 2]
     write_classes(chosen, cats=1)
     with pytest.raises(InputError, match="'cats' is not one of training's; did you mean cat"):
         opened(SMALL)
+
+
+def test_the_probed_batch_mixes_the_classes():
+    write_classes(a=20, b=20)
+    assert set(opened(SMALL, val_split=0.5, batch_size=8).probe_batch().labels["softmax_label"]) == {0, 1}
 
 
 def test_trains_are_vehicles_and_unlabelled_test_images_are_no_validation():
