@@ -1,6 +1,12 @@
 """Calibrates the health checks: each planted fault must be found, and healthy runs must raise no alarm.
 
-It takes minutes. `python -m benchmarks.health [MODEL...]` prints the tables of docs/monitoring.md.
+`python -m benchmarks.health [MODEL...]` prints a table of each, in some minutes. The faults are planted in a perceptron
+of three hidden layers. Each healthy run takes the optimizer and schedule of a shipped config, with the rate scaled to a
+smaller batch and at most one epoch of warm-up, and trains on part of the quickstart sample, resized. Masks are the
+garments' silhouettes.
+
+ResNet-110 has `zero_init_gamma`: without it, its loss rises in so short a run, and `loss_not_falling` says so.
+ResNet-50 barely starts to learn, and the two ImageNet models run for too few epochs for `overfitting` to apply.
 """
 
 import logging

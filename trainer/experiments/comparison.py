@@ -82,7 +82,7 @@ def as_text(comparison: Comparison, whole_paths: bool = True) -> str:
     keys, standings = comparison.keys, comparison.standings
     names = [str(each.run.folder) for each in standings] if whole_paths else short_names(comparison)[1]
     beside = keys if len(keys) <= max(_MOST_KEY_COLUMNS, len(standings)) else []
-    header = ["run", "status", "findings", *beside, f"best {comparison.goal or ''}", "epoch", "last", "epochs", "time"]
+    header = ["run", "status", "findings", *beside, f"best {comparison.goal or ''}", "epoch", "last", "done", "time"]
     rows = [
         [
             name,

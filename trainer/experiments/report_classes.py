@@ -48,6 +48,7 @@ def _results(run: Run, row: Row, head: str, validated: Validated) -> Results:
     if note is None:
         return results
     results.pictures = {kind: picture for kind, picture in pictures.items() if kind == "segmentation"}
+    results.unit = "pixels" if note.per_pixel else "samples"
     if note.samples < (total := row.get("val", {}).get("samples", 0)):
         results.remark = f"This covers the first worker's {note.samples:,} of the {total:,} validation samples."
     if (counts := note.confusion) is None:
@@ -63,7 +64,6 @@ def _results(run: Run, row: Row, head: str, validated: Validated) -> Results:
         wrong = counts - np.diag(np.diag(counts))
         order = np.unravel_index(np.argsort(-wrong, axis=None, kind="stable")[:_COMMONEST], wrong.shape)
         results.commonest = [(names[i], names[j], int(wrong[i, j])) for i, j in zip(*order, strict=True) if wrong[i, j]]
-    results.unit = "pixels" if note.per_pixel else "samples"
     right, true, guessed = np.diag(counts), counts.sum(axis=1), counts.sum(axis=0)
     ratios = {"precision": (right, guessed), "recall": (right, true), "F1": (2 * right, true + guessed)}
     ratios |= {"IoU": (right, true + guessed - right)} if note.per_pixel else {}

@@ -18,6 +18,12 @@ def is_image(sample: np.ndarray) -> bool:
     return sample.ndim == 3 and min(sample.shape[1:]) > 1
 
 
+def channels_first(samples: np.ndarray) -> np.ndarray:
+    """A batch of inputs as NCHW, if its shape says that it is NHWC."""
+    last = samples.ndim == 4 and samples.shape[3] in (1, 3, 4) and samples.shape[1] > 4
+    return np.moveaxis(samples, 3, 1) if last else samples
+
+
 def to_pixels(samples: np.ndarray, longest: int = _LONGEST_SIDE) -> list[np.ndarray]:
     """NCHW values as pictures, with one scale from their smallest value to their largest."""
     step = math.ceil(max(samples.shape[2:]) / longest)

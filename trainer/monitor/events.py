@@ -1,6 +1,6 @@
 """The events of a run, and the base class of everything that listens to them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -29,6 +29,7 @@ class RunInfo:
     class_counts: tuple[int, ...] = ()
     ignore_label: int | None = None
     frozen: tuple[str, ...] = ()  # weights that are meant not to change
+    sample_name: Callable[[Any], str] = str  # of the validation sample with this id, such as its file's
 
 
 @dataclass(frozen=True)

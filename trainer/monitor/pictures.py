@@ -33,7 +33,8 @@ class Pictures(Hook):
     def before_update(self, event: Event) -> None:
         if self._inputs_due and event.batch is not None:
             self._inputs_due = False
-            for name, samples in event.batch.data.items():
+            for name, values in event.batch.data.items():
+                samples = drawing.channels_first(values)
                 if drawing.is_image(samples[0]):
                     self._writer.image(event.step + 1, f"inputs/{name}", drawing.batch, samples[:_SHOWN_INPUTS].copy())
 

@@ -112,4 +112,4 @@ def _averaged(values: np.ndarray) -> np.ndarray:
 
 
 def _tick_text(value: float, _position: int) -> str:
-    return f"{value:.4g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
+    return f"{value:.6g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")

@@ -20,7 +20,7 @@ _CURVE_PIXELS = 4096  # of each sample, evenly spaced
 
 
 class _Mistake(NamedTuple):
-    score: float  # given to the true class
+    score: float  # given to the true class; for a mask, the share of its pixels that are right
     id: Any
     truth: int
     guess: int
@@ -30,6 +30,10 @@ class _Mistake(NamedTuple):
 
 def class_name(names: Sequence[str], index: int) -> str:
     return names[index] if 0 <= index < len(names) else str(index)
+
+
+def _first_input(batch: Samples) -> np.ndarray:
+    return drawing.channels_first(next(iter(batch.data.values())))
 
 
 class _Tally:
@@ -67,10 +71,13 @@ class _Tally:
             if np.isscalar(self.confusion):
                 self.confusion = np.zeros((classes, classes), np.int64)
             np.add.at(self.confusion.ravel(), truth[counted] * classes + guesses[counted], 1)
-        if truth.shape[1] == 1:
-            self._add_worst(batch, scores[..., 0], truth[:, 0])
-        elif len(self.masks) < _MASKS and (shape := max(label.shape[1:], output.shape[2:], key=len))[1:]:
-            image = next(iter(batch.data.values()))[0]
+        self._add_worst(batch, scores, truth, guesses)
+        if (
+            self.per_pixel
+            and len(self.masks) < _MASKS
+            and (shape := max(label.shape[1:], output.shape[2:], key=len))[1:]
+        ):
+            image = _first_input(batch)[0]
             if drawing.is_image(image):  # one from each batch, as neighbours in a list are often alike
                 self.masks.append((image.copy(), truth[0].reshape(shape[-2:]), guesses[0].reshape(shape[-2:])))
 
@@ -83,16 +90,22 @@ class _Tally:
         counts = np.bincount(cells.ravel(), minlength=len(classes) * 2 * _THRESHOLDS)
         self.curves = self.curves + counts.reshape(-1, 2, _THRESHOLDS)
 
-    def _add_worst(self, batch: Samples, scores: np.ndarray, truth: np.ndarray) -> None:
-        own = scores[np.arange(len(truth)), truth]
-        bar = self.worst[-1].score if len(self.worst) == _WORST else np.inf
-        rows = np.flatnonzero((own < bar) & (truth >= 0))
+    def _add_worst(self, batch: Samples, scores: np.ndarray, truth: np.ndarray, guesses: np.ndarray) -> None:
+        counted = (truth >= 0).sum(axis=1)
+        if self.per_pixel:
+            own = (guesses == truth).sum(axis=1) / np.maximum(counted, 1)
+        else:
+            own = scores[np.arange(len(truth)), truth[:, 0], 0]
+        bar = self.worst[-1].score if len(self.worst) == _WORST else 1 if self.per_pixel else np.inf
+        rows = np.flatnonzero((own < bar) & (counted > 0))
         if len(rows):
-            samples = next(iter(batch.data.values()))
+            samples = _first_input(batch)
             for row in rows[np.argsort(own[rows], kind="stable")[:_WORST]]:
-                guess = int(scores[row].argmax())
-                found = (own[row], batch.ids[row], truth[row], guess, scores[row, guess], samples[row].copy())
-                self.worst.append(_Mistake(*found))
+                if self.per_pixel:
+                    found = _commonest_error(truth[row], guesses[row], scores.shape[1])
+                else:
+                    found = (truth[row, 0], guesses[row, 0], scores[row, guesses[row, 0], 0])
+                self.worst.append(_Mistake(own[row], batch.ids[row], *found, samples[row].copy()))
             self.worst = sorted(self.worst, key=lambda mistake: mistake.score)[:_WORST]
 
 
@@ -130,6 +143,7 @@ class Predictions(Hook):
             return name(index)[:16] if name(index).isascii() else str(index)
 
         images = self._options.images
+        tally.worst = [each._replace(id=event.run.sample_name(each.id)) for each in tally.worst]
         if tally.samples:
             writer.summary(step, _note, validation_note.TAG + suffix, tally, name, images)
         if images and np.ndim(tally.confusion):
@@ -137,7 +151,7 @@ class Predictions(Hook):
             writer.image(step, f"val/confusion{suffix}", drawing.confusion, tally.confusion, names)
         if tally.masks:
             writer.image(step, f"val/segmentation{suffix}", drawing.segmentations, tally.masks)
-        if images and tally.worst:
+        if images and tally.worst and not tally.per_pixel:
             rows = [
                 f"| {plain(str(each.id))} | {plain(name(each.truth))} | {each.score:.2g} "
                 f"| {plain(name(each.guess))} | {each.confidence:.2g} |"
@@ -152,6 +166,13 @@ class Predictions(Hook):
         for index, counts in enumerate(tally.curves if np.ndim(tally.curves) else ()):
             label = name(index) if known.count(name(index)) == 1 else str(index)
             writer.summary(step, summaries.pr_curve, f"pr{suffix}/{label}", counts)
+
+
+def _commonest_error(truth: np.ndarray, guesses: np.ndarray, classes: int) -> tuple[int, int, float]:
+    """In one mask: the true class, the class that it was taken for, and their share of the pixels that count."""
+    wrong = (truth >= 0) & (guesses != truth)
+    pairs, counts = np.unique(truth[wrong] * classes + guesses[wrong], return_counts=True)
+    return *divmod(int(pairs[counts.argmax()]), classes), counts.max() / np.count_nonzero(truth >= 0)
 
 
 def _note(tag: str, tally: _Tally, name: Callable[[int], str], images: bool) -> Summary:

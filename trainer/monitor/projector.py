@@ -48,7 +48,7 @@ class Projector(Hook):
             label = "-" if labels is None else f"{labels[row]:g}"
             name = class_name(event.run.class_names, int(label)) if label.isdigit() else label
             self._rows.append("\t".join(" ".join(str(cell).split()) for cell in (name, batch.ids[row])) + "\n")
-        samples = next(iter(batch.data.values()))[:rows]
+        samples = drawing.channels_first(next(iter(batch.data.values())))[:rows]
         if drawing.is_image(samples[0]):
             size = (_THUMBNAIL, _THUMBNAIL)
             self._thumbnails += [

@@ -13,6 +13,8 @@ _MAX_BYTES = 1 << 26
 
 @dataclass(frozen=True)
 class Mistake:
+    """For a mask, `truth` and `guess` are its commonest error, and both numbers are shares of its pixels."""
+
     sample: str
     truth: str
     score: float  # given to the true class

@@ -17,6 +17,7 @@ from tests.helpers.experiments import browser_page
 from tests.helpers.frameworks import mx
 from tests.helpers.watching import board, findings, records, served, serving, steps, stop_at, training, write_config
 from trainer import read_weights
+from trainer.monitor.validation_note import ValidationNote
 from trainer.monitor.writer import verbatim
 
 EXAMPLES = ROOT / "examples"
@@ -160,6 +161,11 @@ def test_masks_and_each_loss_are_shown(mxtrain):
     assert "incomplete" not in mxtrain(*training(*labels)).stderr
     series = board("run/tensorboard")
     assert {f"{split}/loss/{head}" for split in ("train", "val") for head in ("mask", "size")} <= set(series)
+    note = ValidationNote.decode(make_ndarray(series["report/validation"][0][1])[0])
+    mxtrain("extract", "run", "val.npz", "--layers", "conv_output", "--out", "scores.npz")
+    right = (np.load("scores.npz")["conv_output"].argmax(1) == (images[:, 0] > 0)).mean(axis=(1, 2))
+    assert [each.score for each in note.worst] == sorted(right)[:16] == [right[int(each.sample)] for each in note.worst]
+    assert np.trace(note.confusion) / note.confusion.sum() == pytest.approx(right.mean())
     picture = cv2.imdecode(np.frombuffer(series["val/segmentation"][0][1].encoded_image_string, "u1"), 1)
     truth = picture[16:112:6, 98:194:6]  # the first sample's second panel, 16 pixels enlarged six times
     assert np.array_equal((truth == truth[0, 0]).all(axis=2), (images[0, 0] > 0) == (images[0, 0, 0, 0] > 0))
