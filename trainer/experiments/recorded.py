@@ -71,5 +71,7 @@ def _spread(histogram: Any) -> np.ndarray:
     edges, below = [histogram.min, *histogram.bucket_limit], np.cumsum([0, *histogram.bucket])
     inner = np.interp(np.array(SHARES[1:-1]) * below[-1], below, edges)
     mean = histogram.sum / histogram.num
-    deviation = max(histogram.sum_squares / histogram.num - mean * mean, 0) ** 0.5
+    deviation = (
+        max(histogram.sum_squares / histogram.num - mean * mean, 0) ** 0.5 if histogram.max > histogram.min else 0
+    )
     return np.array([histogram.min, *inner, histogram.max, deviation])
