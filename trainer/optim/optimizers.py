@@ -36,6 +36,7 @@ OPTIMIZERS = {
     "sgd": _options(momentum=0.0, lazy_update=True),
     "nag": _options(momentum=0.0),
     "adam": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-8, lazy_update=True),
+    "adamw": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-8),  # as PyTorch's: `wd` shrinks the weights directly
     "adamax": _options(0.002, beta1=0.9, beta2=0.999),
     "nadam": _options(0.001, beta1=0.9, beta2=0.999, epsilon=1e-8, schedule_decay=0.004),
     "adagrad": _options(eps=1e-7),
