@@ -1,7 +1,7 @@
 """The epochs of a run so far, and what follows from them alone: the best one, and whether to stop early."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -52,6 +52,12 @@ class Goal:
         return best is not None and rows[-1]["epoch"] - best["epoch"] >= options.patience
 
 
+def is_detail(name: str, results: Collection[str]) -> bool:
+    """Whether a result is one class's part of another, as `recall/cat` is of `recall`."""
+    wholes = (name[:position] for position, letter in enumerate(name) if letter == "/")
+    return any(whole == "iou" or (whole != "loss" and whole in results) for whole in wholes)
+
+
 def choose_goal(name: str | None, directions: Mapping[str, bool], has_validation: bool) -> Goal | None:
     """The goal that a config names, or the first metric. None for a model with nothing to measure."""
     splits = ("val", "train") if has_validation else ("train",)
@@ -62,6 +68,5 @@ def choose_goal(name: str | None, directions: Mapping[str, bool], has_validation
         return next(iter(goals.values()), None)
     if goal := goals.get(name) or goals.get(f"{splits[0]}/{name}"):
         return goal
-    raise InputError(
-        f"{name} is not measured in this run, which has {', '.join(goals)}{did_you_mean(name, directions)}"
-    )
+    main = [key for key, goal in goals.items() if not is_detail(goal.metric, directions)]
+    raise InputError(f"{name} is not measured in this run, which has {', '.join(main)}{did_you_mean(name, directions)}")

@@ -3,156 +3,23 @@
 Each keeps plain sums, so that it can be added over workers and saved in the middle of an epoch.
 """
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
-from pydantic import Field, model_validator
 
-from mxbase.errors import InputError, did_you_mean
-from mxbase.options import Options
-from symbols.graph import Head, Trait
+from mxbase.errors import InputError
+from symbols.graph import Head
+from trainer.metrics.by_class import CLASS_VALUES
+from trainer.metrics.measures import Binder, Measure, UserMeasure, listed
+from trainer.metrics.options import DEFAULT_METRICS, LOWER_IS_BETTER, TYPES, MetricOptions
+from trainer.metrics.outputs import Outputs
+from trainer.metrics.sums import Pair
 
-_SMALLEST_PROBABILITY = np.finfo(np.float32).tiny
-LOWER_IS_BETTER = ("cross_entropy", "mse", "mae")
+__all__ = ["DEFAULT_METRICS", "MetricOptions", "Scorer"]
 
-
-class MetricOptions(Options):
-    """One entry of `metrics`: a bare type, or a section."""
-
-    type: Literal["accuracy", "top_k_accuracy", "cross_entropy", "pixel_accuracy", "mean_iou", "mse", "mae"] = Field(
-        description="What to measure. `mean_iou` also reports `iou/CLASS`."
-    )
-    name: str | None = Field(None, description="Its name in the results; unset, its type.")
-    output: str | None = Field(None, description="The output to score; unset, each loss head that suits the metric.")
-    label: str | None = Field(None, description="The label to score against; unset, the one that the head reads.")
-    top_k: int = Field(5, ge=1, description="For `top_k_accuracy`: how many guesses count.")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _bare_type(cls, entry: Any) -> Any:
-        return {"type": entry.strip()} if isinstance(entry, str) else entry
-
-
-DEFAULT_METRICS = (MetricOptions(type="accuracy"), MetricOptions(type="cross_entropy"))
-
-
-class _Pair:
-    """One batch's real rows of an output and its label, with what several metrics share computed once."""
-
-    def __init__(self, head: Head, output: np.ndarray, label: np.ndarray | None, ids: np.ndarray) -> None:
-        self.head, self.ids = head, ids
-        self.output = output
-        self.label: Any = label
-
-    @functools.cached_property
-    def classes(self) -> tuple[np.ndarray, np.ndarray]:
-        """Scores as (values, classes) and their true classes, without the ignored ones."""
-        scores = self.output if self.output.ndim == 2 else np.moveaxis(self.output, self.head.class_axis, -1)
-        scores, truth = scores.reshape(-1, scores.shape[-1]), self.label.ravel()
-        if len(scores) != len(truth):
-            raise self._misfit("one class number for each row of scores")
-        kept = None if self.head.ignore_label is None else truth != self.head.ignore_label
-        valid = (truth >= 0) & (truth < scores.shape[1]) & (truth == np.floor(truth))
-        if not (valid if kept is None else valid | ~kept).all():
-            position = np.argmin(valid if kept is None else valid | ~kept)
-            raise InputError(
-                f"sample {self.ids[position * len(self.ids) // len(truth)]} has {truth[position]:g} in its label "
-                f"{self.head.label}, but {self.head.output} has the classes 0 to {scores.shape[1] - 1}; fix the label"
-            )
-        return (scores, truth.astype(np.intp)) if kept is None else (scores[kept], truth[kept].astype(np.intp))
-
-    @functools.cached_property
-    def guesses(self) -> np.ndarray:
-        return self.classes[0].argmax(axis=1)
-
-    @functools.cached_property
-    def true_scores(self) -> np.ndarray:
-        scores, truth = self.classes
-        return scores[np.arange(len(truth)), truth]
-
-    @functools.cached_property
-    def cross_entropy(self) -> np.ndarray:
-        return _sum_and_count(-_log(self.true_scores))
-
-    @functools.cached_property
-    def errors(self) -> np.ndarray:
-        if self.output.size != self.label.size:
-            raise self._misfit("one value for each output value")
-        return self.output.ravel().astype(np.float64) - self.label.ravel()
-
-    def unless_broken(self, sums: np.ndarray) -> np.ndarray:
-        """The best of several NaN scores is the first, which would make a plausible accuracy."""
-        return sums * np.nan if np.isnan(self.true_scores).any() else sums
-
-    def _misfit(self, wanted: str) -> InputError:
-        return InputError(
-            f"the output {self.head.output} {self.output.shape} cannot be scored against the label {self.head.label} "
-            f"{self.label.shape}, which should hold {wanted}; check `metrics` and the data"
-        )
-
-
-def _log(probabilities: np.ndarray) -> np.ndarray:
-    """Finite where a probability has underflowed to zero."""
-    return np.asarray(np.log(np.maximum(probabilities, _SMALLEST_PROBABILITY, dtype=np.float64)))
-
-
-def _sum_and_count(values: np.ndarray) -> np.ndarray:
-    return np.array([values.sum(dtype=np.float64), values.size])
-
-
-def _accuracy(pair: _Pair) -> np.ndarray:
-    return pair.unless_broken(_sum_and_count(pair.guesses == pair.classes[1]))
-
-
-def _top_k(pair: _Pair, top_k: int) -> np.ndarray:
-    (scores, truth), own = pair.classes, pair.true_scores[:, None]
-    # Ties go to the lower class, as with argmax; otherwise a constant output would always be right.
-    ahead = (scores > own) | ((scores == own) & (np.arange(scores.shape[1]) < truth[:, None]))
-    return pair.unless_broken(_sum_and_count(ahead.sum(axis=1) < top_k))
-
-
-def _overlaps(pair: _Pair) -> np.ndarray:
-    """Each class's intersection, and its union."""
-    scores, truth = pair.classes
-    count = functools.partial(np.bincount, minlength=scores.shape[1])
-    both = count(truth[pair.guesses == truth])
-    return pair.unless_broken(np.array([both, count(truth) + count(pair.guesses) - both], np.float64))
-
-
-def _logistic_loss(pair: _Pair) -> np.ndarray:
-    output, label = pair.output.ravel(), pair.label.ravel()
-    logs = _log(np.array([output, 1 - output]))
-    return _sum_and_count(-label * logs[0] - (1 - label) * logs[1])
-
-
-Summing = Callable[[_Pair], np.ndarray]
-_METRICS: dict[str, Summing] = {
-    "accuracy": _accuracy,
-    "pixel_accuracy": _accuracy,
-    "cross_entropy": lambda pair: pair.cross_entropy,
-    "mean_iou": _overlaps,
-    "mse": lambda pair: _sum_and_count(pair.errors**2),
-    "mae": lambda pair: _sum_and_count(np.abs(pair.errors)),
-}
-_LOSSES: dict[str, Summing] = {
-    "SoftmaxOutput": _METRICS["cross_entropy"],
-    "LinearRegressionOutput": lambda pair: _sum_and_count(pair.errors**2 / 2),
-    "MAERegressionOutput": _METRICS["mae"],
-    "LogisticRegressionOutput": _logistic_loss,
-    "MakeLoss": lambda pair: _sum_and_count(pair.output),
-}
-
-
-@dataclass(frozen=True)
-class Measure:
-    name: str
-    kind: str  # a metric's type, or `loss`
-    head: Head
-    summing: Summing
-    top_k: int = 1
+Arrays = Mapping[str, np.ndarray]
 
 
 class Scorer:
@@ -165,58 +32,82 @@ class Scorer:
         *,
         ignore_label: int | None = None,
         class_names: Sequence[str] = (),
+        outputs: Outputs | None = None,
     ) -> None:
-        heads = [replace(head, ignore_label=ignore_label) if head.ignore_label is None else head for head in heads]
-        self._class_names = class_names
-        self._losses = [
-            Measure(f"loss/{head.name}", "loss", head, _LOSSES[head.operator])
-            for head in heads
-            if head.operator in _LOSSES and (head.label or head.operator == "MakeLoss")
-        ]
+        binder = Binder(heads, outputs, ignore_label)
+        self._class_names, self._shares = class_names, outputs.shares if outputs else ()
+        self._losses = binder.losses()
+        self._metrics: list[Measure | UserMeasure] = []
         # The defaults are for classifiers; other models simply go without them.
         optional = tuple(metrics) == DEFAULT_METRICS
-        self._metrics = [measure for metric in metrics for measure in _bind(metric, heads, optional)]
+        offered = {"class_names": tuple(class_names), "ignore_label": ignore_label}
+        for metric in metrics:
+            self._metrics += (
+                binder.built_in(metric, optional) if metric.type in TYPES else [binder.users(metric, offered)]
+            )
         names = [measure.name for measure in self._metrics]
         if clashes := [name for name in names if names.count(name) > 1 or name in ("loss", "samples")]:
             raise InputError(f"the name {clashes[0]} is taken; give the metric another `name`")
-        self.measures = self._losses + self._metrics
+        self._built_in = [*self._losses, *(each for each in self._metrics if isinstance(each, Measure))]
+        self._users = [each for each in self._metrics if isinstance(each, UserMeasure)]
+        # Those that a device may add up for itself: samples come first, and the label is the data's.
+        self.measures = [each for each in self._built_in if each.layout.is_plain and not each.label_layout]
+        read = [each.head.output for each in self._built_in] + [name for each in self._users for name in each.layouts]
+        read += [str(each.head.label) for each in self._built_in if each.label_layout]
+        # Internal outputs that `add` needs beside the heads'.
+        self.extra_outputs = [name for name in dict.fromkeys(read) if name not in {head.output for head in heads}]
         self.sums: dict[str, np.ndarray] = {}
 
     @property
     def directions(self) -> dict[str, bool]:
         """Each result that is known ahead, metrics first, and whether higher is better."""
-        metrics = {measure.name: measure.kind not in LOWER_IS_BETTER for measure in self._metrics}
-        return {**metrics, **dict.fromkeys(self._loss_names(), False)}
+        metrics = {
+            each.name: each.kind not in LOWER_IS_BETTER
+            if isinstance(each, Measure)
+            else bool(each.code.metric.higher_is_better)
+            for each in self._metrics
+        }
+        prefixes = filter(None, map(_class_prefix, self._built_in))
+        of_classes = {f"{prefix}/{name}": True for prefix in prefixes for name in self._class_names}
+        return {**metrics, **dict.fromkeys(self._loss_names(), False), **of_classes}
 
     @property
     def labels(self) -> set[str]:
         """The labels that `add` needs."""
-        return {measure.head.label for measure in self.measures if measure.head.label}
+        ours = {each.head.label for each in self._built_in if each.head.label and not each.label_layout}
+        return ours | {name for each in self._users for name in listed(each.label) if name not in each.layouts}
 
-    def add(
-        self,
-        outputs: Mapping[str, np.ndarray],
-        labels: Mapping[str, np.ndarray],
-        ids: np.ndarray,
-        ready: Mapping[str, np.ndarray] | None = None,
-    ) -> float:
-        """Count the first `len(ids)` rows of a batch, and return their weighted loss.
+    def definitions(self) -> dict[str, str]:
+        """For each key of `sums`, a text that differs whenever something else is summed under that name."""
+        texts = {"samples": "samples"}
+        for each in self._built_in:
+            kind = f"top_{each.top_k}_accuracy" if each.kind == "top_k_accuracy" else each.kind
+            head = each.head
+            texts[each.name] = f"{kind} of {head.output} against {head.label}, ignoring {head.ignore_label}"
+        return texts | {
+            each.name: f"{each.code.identity} of {each.output} against {each.label}" for each in self._users
+        }
+
+    def add(self, outputs: Arrays, labels: Arrays, ids: np.ndarray, ready: Arrays | None = None) -> float:
+        """Count the first `len(ids)` samples of a batch, and return their weighted loss.
 
         `ready` holds the batch's sums of those measures that a device has already added up.
         """
-        pairs: dict[tuple[str, str | None], _Pair] = {}
+        pairs: dict[tuple[str, str | None, str], Pair] = {}
         loss = 0.0
         with np.errstate(all="ignore"):
-            for measure in self.measures:
+            for measure in self._built_in:
                 head, sums = measure.head, ready.get(measure.name) if ready else None
-                if (key := (head.output, head.label)) not in pairs and sums is None:
-                    rows = len(next(iter((labels or outputs).values())))
-                    label = labels[head.label][: len(ids)] if head.label else None
-                    pairs[key] = _Pair(head, _real_rows(outputs[head.output], len(ids), rows), label, ids)
+                if (key := (head.output, head.label, head.operator)) not in pairs and sums is None:
+                    pairs[key] = self._pair(measure, outputs, labels, ids)
                 sums = measure.summing(pairs[key]) if sums is None else sums
                 self.sums[measure.name] = self.sums.get(measure.name, 0) + sums
                 if measure.kind == "loss" and sums[1]:
                     loss += head.weight * sums[0] / sums[1]
+            for users in self._users:
+                self.sums[users.name] = self.sums.get(users.name, 0) + self._users_sums(
+                    users, outputs, labels, len(ids)
+                )
         self.sums["samples"] = self.sums.get("samples", np.zeros(1)) + len(ids)
         return float(loss)
 
@@ -228,55 +119,85 @@ class Scorer:
     def results(self) -> dict[str, float]:
         """Every metric, then `loss` and, with several losses, each one as `loss/HEAD`. NaN where nothing counted."""
         results: dict[str, float] = {}
-        # A metric that was added at a resume may have seen no batch of that epoch.
-        sums = {measure.name: self.sums.get(measure.name, np.zeros(2)) for measure in self.measures}
         with np.errstate(all="ignore"):
-            means = {name: total / count for name, (total, count) in sums.items()}
-        for measure in self._metrics:
-            if measure.kind == "mean_iou":
-                results.update(
-                    self._iou_results(measure.name, np.ravel(means[measure.name]), sums[measure.name][1] != 0)
-                )
-            else:
-                results[measure.name] = float(means[measure.name])
-        means["loss"] = sum(measure.head.weight * means[measure.name] for measure in self._losses)
-        return {**results, **{name: float(means[name]) for name in self._loss_names()}}
+            for measure in self._metrics:
+                results |= self._results_of(measure)
+            losses = {each.name: self._results_of(each)[each.name] for each in self._losses}
+        losses["loss"] = sum(each.head.weight * losses[each.name] for each in self._losses)
+        return results | {name: losses[name] for name in self._loss_names()}
+
+    def by_class(self) -> dict[str, dict[str, float]]:
+        """A row for each class: its value of each metric that has one, and in `samples` how often it was true."""
+        rows: dict[str, dict[str, float]] = {}
+        counts: dict[str, float] = {}
+        for measure in self._built_in:
+            if (prefix := _class_prefix(measure)) and measure.name in self.sums:
+                for name, value in self._class_values(measure)[1].items():
+                    rows.setdefault(name, {})[prefix] = value
+                if measure.kind in ("precision", "recall", "f1") and not counts:
+                    true = self.sums[measure.name][2]
+                    counts = dict(zip(self._classes(len(true)), np.nan_to_num(true).astype(int).tolist(), strict=True))
+        return {name: row | ({"samples": counts[name]} if name in counts else {}) for name, row in rows.items()}
+
+    def _shares_of(self, outputs: Arrays, labels: Arrays) -> Sequence[int]:
+        if len(self._shares) > 1 or (self._shares and not labels):
+            return self._shares
+        return [len(next(iter((labels or outputs).values())))]
+
+    def _pair(self, measure: Measure, outputs: Arrays, labels: Arrays, ids: np.ndarray) -> Pair:
+        head, shares, real = measure.head, self._shares_of(outputs, labels), len(ids)
+        if measure.label_layout:  # the loss pairs the two as they lie
+            label = measure.label_layout.real(outputs[str(head.label)], real, shares)
+            return Pair(head, measure.layout.real(outputs[head.output], real, shares), label, ids)
+        output = measure.layout.real(outputs[head.output], real, shares, samples_first=True)
+        return Pair(head, output, labels[head.label][:real] if head.label else None, ids)
+
+    def _users_sums(self, measure: UserMeasure, outputs: Arrays, labels: Arrays, real: int) -> np.ndarray:
+        shares = self._shares_of(outputs, labels)
+        # A worker whose batch is all filling still needs sums of the right shape, and users expect no empty arrays.
+        shown = real or sum(shares)
+
+        def arrays(names: str | tuple[str, ...] | None) -> Any:
+            if not isinstance(names, str):
+                return names and [arrays(name) for name in names]
+            layout = measure.layouts.get(names)
+            values = layout.real(outputs[names], shown, shares) if layout else labels[names][:shown]
+            return np.array(values, np.float32 if values.dtype == np.float16 else None)  # a copy, theirs to change
+
+        sums = measure.code.sums(arrays(measure.output), arrays(measure.label), self.sums.get(measure.name))
+        return sums if real else np.zeros_like(sums)
+
+    def _results_of(self, measure: Measure | UserMeasure) -> dict[str, float]:
+        if (sums := self.sums.get(measure.name)) is None:  # added at a resume, it has seen no batch of that epoch
+            return {measure.name: math.nan}
+        if isinstance(measure, UserMeasure):
+            return measure.code.results(measure.name, sums)
+        if measure.kind not in CLASS_VALUES:
+            return {measure.name: float(sums[0] / sums[1])}
+        (mean, values), prefix = self._class_values(measure), _class_prefix(measure)
+        return {measure.name: mean, **{f"{prefix}/{name}": value for name, value in values.items() if prefix}}
+
+    def _class_values(self, measure: Measure) -> tuple[float, dict[str, float]]:
+        """The mean over the classes that count, and their values by name."""
+        with np.errstate(all="ignore"):
+            values, counted = CLASS_VALUES[measure.kind](self.sums[measure.name])
+        if measure.kind == "roc_auc" and len(values) == 1:  # two classes share one curve
+            values, counted = values.repeat(2), counted.repeat(2)
+        classes = self._classes(len(values))
+        each = {classes[index]: float(values[index]) for index in np.flatnonzero(counted)}
+        return float(values[counted].mean()) if each else math.nan, each
+
+    def _classes(self, count: int) -> Sequence[str]:
+        named = len(set(self._class_names)) == len(self._class_names) == count
+        return self._class_names if named else [str(index) for index in range(count)]
 
     def _loss_names(self) -> list[str]:
         names = [measure.name for measure in self._losses]
         return ["loss", *names] if len(names) > 1 else ["loss"] * len(names)
 
-    def _iou_results(self, name: str, ious: np.ndarray, present: np.ndarray) -> dict[str, float]:
-        """A class that is neither in the truth nor predicted has no IoU, and is left out of the mean."""
-        prefix = "iou" if name == "mean_iou" else name
-        classes = self._class_names if len(set(self._class_names)) == len(ious) else range(len(ious))
-        each = {f"{prefix}/{classes[index]}": float(ious[index]) for index in np.flatnonzero(present)}
-        return {name: float(ious[present].mean()) if each else float("nan"), **each}
 
-
-def _real_rows(output: np.ndarray, real: int, rows: int) -> np.ndarray:
-    """An output may hold several rows for each sample, or, once reduced over the batch, none of its own."""
-    return output[: len(output) // rows * real] if len(output) % rows == 0 else output[: len(output) * bool(real)]
-
-
-def _bind(metric: MetricOptions, heads: Sequence[Head], optional: bool) -> list[Measure]:
-    described = ", ".join(f"{head.output} (label {head.label})" if head.label else head.output for head in heads)
-    if metric.output:
-        chosen = [head for head in heads if metric.output in (head.output, head.name)]
-        if not chosen:
-            hint = did_you_mean(metric.output, [head.output for head in heads])
-            raise InputError(f"{metric.type}: there is no output {metric.output}; the outputs are {described}{hint}")
-    else:
-        suitable = Trait.REGRESSOR if metric.type in ("mse", "mae") else Trait.CLASSIFIER
-        chosen = [head for head in heads if head.has(suitable) and head.label]
-        chosen = [head for head in chosen if metric.type != "cross_entropy" or head.operator == "SoftmaxOutput"]
-        chosen = [head for head in chosen if metric.label in (None, head.label)]
-    chosen = [replace(head, label=metric.label or head.label) for head in chosen]
-    if not (chosen or optional) or not all(head.label for head in chosen):
-        raise InputError(f"{metric.type} needs an `output` and a `label` to score; the outputs are {described}")
-    summing = _METRICS.get(metric.type) or functools.partial(_top_k, top_k=metric.top_k)
-    name = metric.name or metric.type
-    return [
-        Measure(f"{name}/{head.name}" if len(chosen) > 1 else name, metric.type, head, summing, metric.top_k)
-        for head in chosen
-    ]
+def _class_prefix(measure: Measure) -> str | None:
+    """What a class's own result is named after, if it has one. Its part of the balanced accuracy is its recall."""
+    if measure.kind not in CLASS_VALUES or measure.kind == "balanced_accuracy":
+        return None
+    return "iou" if measure.name == "mean_iou" else measure.name

@@ -19,6 +19,8 @@ class AveragingOptions(Options):
 
 def blend(average: Weights, weights: Mapping[str, np.ndarray], decay: float) -> Weights:
     """The average after one more sample of the weights and BatchNorm statistics. The first sample starts it."""
+    # In float16, a small share of a small change rounds to nothing.
+    weights = {name: values.astype(np.float32, copy=False) for name, values in weights.items()}
     if not average:
-        return dict(weights)
+        return weights
     return {name: average[name] + (1 - decay) * (values - average[name]) for name, values in weights.items()}

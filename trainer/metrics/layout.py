@@ -1,0 +1,114 @@
+"""Where each sample lies in an output, so that those which only fill a batch can be left out.
+
+A sequence model's outputs are often (steps, samples, ...), or have those two axes merged into one.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from symbols.graph import Graph, Shape, Trait
+from symbols.graph.node import Node
+
+_REDUCING = ("sum", "mean", "max", "min", "prod", "nansum", "nanprod", "norm", "argmax", "argmin")
+_DROPPING = ("SliceChannel", "SequenceLast", "pick")  # they may drop the axis that they work along
+
+
+@dataclass(frozen=True)
+class Layout:
+    """`axis` runs over (`repeats`, samples, `rows`). With None, the output has no part that is one sample's."""
+
+    axis: int | None = 0
+    repeats: int = 1
+    rows: int = 1
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether each sample's values lie together, in the batch's order."""
+        return self.axis == 0 and self.repeats == 1
+
+    def real(self, output: np.ndarray, real: int, shares: Sequence[int], samples_first: bool = False) -> np.ndarray:
+        """The output of a batch of just the first `real` samples, from the devices' outputs joined along axis 0.
+
+        `samples_first` reorders it so that it lines up with a label from the data.
+        """
+        batch = sum(shares)
+        if self.axis is None or (self.is_plain and len(output) % batch):
+            return output[: len(output) * bool(real)]
+        if self.is_plain:
+            return output[: len(output) // batch * real]
+        parts = np.split(output, len(shares) if self.axis else np.cumsum(shares[:-1], dtype=int) * len(output) // batch)
+        before, after = parts[0].shape[: self.axis], parts[0].shape[self.axis + 1 :]
+        size = parts[0].shape[self.axis] // shares[0]  # measured now, since sequences may vary in length
+        inner = size if self.repeats == 1 else self.rows
+        spread = [
+            part.reshape(*before, size // inner, share, inner, *after)
+            for part, share in zip(parts, shares, strict=True)
+        ]
+        samples = np.moveaxis(np.concatenate(spread, self.axis + 1), self.axis + 1, 0)[:real]
+        if not samples_first:
+            return np.moveaxis(samples, 0, self.axis + 1).reshape(*before, real * size, *after)
+        kept = (real, *before, *([size] if size > 1 else [])) if self.axis else (real * size,)
+        return samples.reshape(*kept, *after)
+
+
+def trace_layouts(graph: Graph, shapes: Mapping[str, Shape], fed: Collection[str], batch: int) -> dict[str, Layout]:
+    """The layout of each internal output, followed from the inputs `fed`. `shapes` are for `batch` samples."""
+    layouts: dict[str, Layout] = {}
+    for node in graph.nodes:
+        sources = [link.name for link in node.inputs if layouts[link.name].axis is not None and shapes.get(link.name)]
+        for link in node.links:
+            if sources and (shape := shapes.get(link.name)):
+                # Of inputs that are broadcast against each other, one has the output's rank.
+                source = next((name for name in sources if len(shapes[name]) == len(shape)), sources[0])
+                layouts[link.name] = _carried(node, layouts[source], shapes[source], shape, batch)
+            else:
+                layouts[link.name] = Layout(0 if sources or link.name in fed else None)
+    return layouts
+
+
+def _carried(node: Node, layout: Layout, before: Shape, after: Shape, batch: int) -> Layout:
+    """Where the trail is lost, samples are taken to come first, as they nearly always do."""
+    assert layout.axis is not None
+    if node.has(Trait.KEEPS_ORDER) or node.op == "reshape_like":
+        return _reshaped(math.prod(before[: layout.axis]) * layout.repeats, after, batch)
+    if (axis := _moved_axis(node, layout.axis, len(before), len(after))) is None:
+        return Layout(None)
+    if axis >= len(after) or after[axis] % (batch * layout.rows):
+        return Layout()
+    if node.op in ("Concat", "SliceChannel", "tile") or layout.repeats > 1:
+        return Layout(axis, after[axis] // (batch * layout.rows), layout.rows)
+    return Layout(axis, 1, after[axis] // batch)
+
+
+def _reshaped(slower: int, shape: Shape, batch: int) -> Layout:
+    """`slower` is how many times the samples come round, in the order of the values in memory."""
+    fitting = []
+    for axis in range(len(shape)) if slower > 1 else ():
+        repeats, rest = divmod(slower, math.prod(shape[:axis]))
+        if repeats and not rest and shape[axis] % (repeats * batch) == 0:
+            fitting.append(Layout(axis, repeats, shape[axis] // (repeats * batch)))
+    if fitting:  # several only for a batch of one
+        return min(fitting, key=lambda layout: layout.repeats * layout.rows)
+    if shape[0] == 1 < batch and len(shape) > 1 and shape[1] % batch == 0:  # as before a Concat of time steps
+        return Layout(1, 1, shape[1] // batch)
+    return Layout(0, 1, max(shape[0] // batch, 1))
+
+
+def _moved_axis(node: Node, axis: int, rank: int, new_rank: int) -> int | None:
+    """What becomes of an input's axis; None if it is summed away."""
+    if node.op == "transpose":
+        return [each % rank for each in node.get("axes") or reversed(range(rank))].index(axis)
+    if node.op == "SwapAxis":
+        first, second = node.get("dim1", 0) % rank, node.get("dim2", 0) % rank
+        return {first: second, second: first}.get(axis, axis)
+    if node.op == "stack":
+        return axis + int(node.get("axis", 0) % new_rank <= axis)
+    if node.op in _REDUCING or (node.op in _DROPPING and new_rank < rank):
+        named = node.get("axis")
+        gone = {each % rank for each in (range(rank) if named in (None, ()) else np.ravel(named).tolist())}
+        gone = set(range(rank)) - gone if node.get("exclude") else gone
+        return None if axis in gone else axis - sum(each < axis for each in gone if new_rank < rank)
+    return 0 if node.op == "CTCLoss" else axis
