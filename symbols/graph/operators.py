@@ -246,9 +246,11 @@ OPERATORS: dict[str, Operator] = {
                  negative_mining_thresh=0.5, minimum_negative_samples=0, variances=_VARIANCES),
         outputs=("loc_target", "loc_mask", "cls_target"),
     ),
-    "_contrib_box_nms": _plain(
-        "_contrib_box_non_maximum_suppression", overlap_thresh=0.5, valid_thresh=0, topk=-1, coord_start=2,
-        score_index=1, id_index=-1, background_id=-1, force_suppress=False, in_format="corner", out_format="corner",
+    "_contrib_box_nms": replace(
+        _plain("_contrib_box_non_maximum_suppression", overlap_thresh=0.5, valid_thresh=0, topk=-1, coord_start=2,
+               score_index=1, id_index=-1, background_id=-1, force_suppress=False, in_format="corner",
+               out_format="corner"),
+        outputs=("output0",),
     ),
 }
 # fmt: on

@@ -1,7 +1,5 @@
 """The codes in a Reshape's shape."""
 
-from collections.abc import Sequence
-
 
 def reshape_codes(shape: tuple[int, ...], target_shape: tuple[int, ...], keep_highest: bool) -> tuple[int, ...]:
     """In the older `target_shape`, 0 is the size to infer."""
@@ -13,7 +11,7 @@ def reshape_codes(shape: tuple[int, ...], target_shape: tuple[int, ...], keep_hi
     return (0, *codes[1:]) if keep_highest else codes
 
 
-def decode_shape(shape: Sequence[int], codes: Sequence[int], reverse: bool) -> list[int]:
+def decode_shape(shape: tuple[int, ...], codes: tuple[int, ...], reverse: bool) -> list[int]:
     """MXNet's codes: 0 copies an axis, -2 the rest, -3 merges two, -4 splits one into the next two sizes."""
     sizes, todo = (list(shape)[::-1], list(codes)[::-1]) if reverse else (list(shape), list(codes))
     result = []

@@ -58,7 +58,7 @@ def implied_inputs(node: Node, data: Shape) -> dict[str, Shape]:
     if node.has(Trait.CLASSIFIER):
         if get("multi_output"):
             return {"label": (data[0], *data[2:])}
-        return {"label": data[:-1] if get("preserve_shape") else data[:1]}
+        return {"label": data[:-1] or data}
     return {}
 
 
@@ -66,7 +66,8 @@ def fits(node: Node, name: str, shape: Shape, implied: Shape, data: Shape) -> bo
     """Whether an input may have `shape`, where the operator would have given it `implied`."""
     if name in ("label", "index"):
         as_probabilities = node.op == "SoftmaxOutput" and shape == data
-        return as_probabilities or math.prod(shape) == math.prod(implied)
+        one_a_sample = node.has(Trait.CLASSIFIER) and not (node.get("multi_output") or node.get("preserve_shape"))
+        return as_probabilities or (one_a_sample and shape == data[:1]) or math.prod(shape) == math.prod(implied)
     return shape == implied or (node.op == "LeakyReLU" and shape == (1,))
 
 
@@ -93,7 +94,7 @@ def output_shapes(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
     if node.op in ELEMENTWISE or node.op.removeprefix("broadcast_") in ("add", "sub", "mul", "div", *BINARY):
         return [np.broadcast_shapes(*inputs)]
     if node.op in _UNCHANGED or node.has(Trait.ACTIVATION | Trait.NORMALIZING | Trait.SOFTMAX | Trait.LOSS):
-        if not -len(inputs[0]) <= node.get("axis", 0) < len(inputs[0]):
+        if not all(-len(inputs[0]) <= axis < len(inputs[0]) for axis in _sizes(node, "axis")):
             raise ValueError(f"its input {inputs[0]} has no axis {node.get('axis')}")
         return None if node.get("output_mean_var") else [inputs[0]] * len(node.links)
     return None

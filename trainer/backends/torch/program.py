@@ -1,7 +1,6 @@
 """A graph as one Python function of tensors, with MXNet's meaning forwards and backwards."""
 
 import functools
-import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
@@ -84,7 +83,7 @@ class Program:
 
 def define(name: str, source: str, printer: Printer) -> Any:
     """The function in `source`, which holds only our own text and what `printer` wrote."""
-    names = {"__name__": __name__, "torch": torch, "F": F, "math": math, "Pass": Pass, **printer.helpers}
+    names = {"__name__": __name__, "torch": torch, "F": F, "Pass": Pass, **printer.helpers}
     exec(compile(source, "<graph>", "exec"), names)
     return names[name]
 

@@ -79,12 +79,7 @@ def log_softmax(x: Expression, *, axis: int, temperature: float | None, dtype: F
 
 @rule("SoftmaxActivation")
 def softmax_activation(x: Expression, *, mode: Literal["instance", "channel"]) -> Expression:
-    return call(F.softmax, x, dim=1) if mode == "channel" else call(sample_softmax, x)
-
-
-def sample_softmax(x: Tensor) -> Tensor:
-    """One softmax over all of a sample's values."""
-    return x.softmax(1) if x.dim() == 2 else x.reshape(x.shape[0], -1).softmax(1).reshape(x.shape)
+    return call(F.softmax, x, dim=1 if mode == "channel" else -1)
 
 
 @rule("Dropout")

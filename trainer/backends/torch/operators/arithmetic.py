@@ -74,7 +74,8 @@ def _logical(sign: str) -> Callable[[Any, Any], Expression]:
 
 
 _BINARY: dict[str, Callable[[Any, Any], Expression]] = {
-    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "mod")},
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul")},
+    "mod": lambda left, right: (call(torch.full_like, right, left) if isinstance(left, float) else left) % right,
     "div": operator.truediv,
     "power": operator.pow,
     "hypot": lambda left, right: (left**2 + right**2).sqrt(),

@@ -21,7 +21,7 @@ class Expression:
     """Stands for a tensor: arithmetic, indexing and methods give further expressions."""
 
     __add__, __sub__, __mul__, __truediv__, __pow__, __mod__ = map(_infix, ("+", "-", "*", "/", "**", "%"))
-    __rsub__, __rtruediv__, __rpow__, __rmod__ = (_infix(sign, reflected=True) for sign in ("-", "/", "**", "%"))
+    __rsub__, __rtruediv__, __rpow__ = (_infix(sign, reflected=True) for sign in ("-", "/", "**"))
 
     def __getitem__(self, index: Any) -> "Expression":
         return Index(self, index if isinstance(index, tuple) else (index,))
@@ -103,6 +103,8 @@ class Printer:
                 return f"({self(value[0])},)" if len(value) == 1 else f"({', '.join(map(self, value))})"
             case list():
                 return f"[{', '.join(map(self, value))}]"
+            case dict():
+                return f"{{{', '.join(f'{self(key)}: {self(each)}' for key, each in value.items())}}}"
             case float() if not math.isfinite(value):
                 return f"float('{value}')"
             case None | int() | float() | str() | torch.dtype():
@@ -121,7 +123,7 @@ class Printer:
 
 @functools.cache
 def _public_names() -> dict[int, str]:
-    spaces = {"F": F, "torch": torch, "torch.linalg": torch.linalg, "math": math}
+    spaces = {"F": F, "torch": torch, "torch.linalg": torch.linalg}
     return {
         id(value): f"{prefix}.{name}"
         for prefix, space in reversed(spaces.items())

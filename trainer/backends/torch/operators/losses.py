@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from trainer.backends.torch.operators.activations import sample_softmax
 from trainer.backends.torch.operators.expression import Expression, call
 from trainer.backends.torch.operators.rules import gradient, rule
 
@@ -35,6 +34,11 @@ def softmax_output(x: Expression, label: Expression, *, multi_output: bool, pres
     return call(sample_softmax, x)
 
 
+def sample_softmax(x: Tensor) -> Tensor:
+    """One softmax over all of a sample's values."""
+    return x.softmax(1) if x.dim() == 2 else x.reshape(x.shape[0], -1).softmax(1).reshape(x.shape)
+
+
 @gradient("SoftmaxOutput")
 def softmax_gradient(
     output: Tensor,
@@ -56,7 +60,7 @@ def softmax_gradient(
         probabilities, classes = output, label.reshape(output.shape[0], 1, *output.shape[2:]).long()
     else:
         probabilities = output.reshape(-1, output.shape[-1]) if preserve_shape else output.flatten(1)
-        classes = label.reshape(probabilities.shape[0], 1).long()
+        classes = label.reshape(-1, 1)[: len(probabilities)].long()  # MXNet binds more for scores of 3 axes or more
     count, alpha = probabilities.shape[1], 0 if multi_output else smooth_alpha
     elsewhere = alpha / max(count - 1, 1)
     places = classes.clamp(0, count - 1)  # a label that is no class has no place to take its share from

@@ -1,6 +1,5 @@
 """Operators that change an image's size."""
 
-import math
 from typing import Any, Literal
 
 import torch
@@ -74,9 +73,9 @@ def padded_pool(
     average = (F.avg_pool1d, F.avg_pool2d, F.avg_pool3d)[len(kernel) - 1]
     y = average(F.pad(x, margins), kernel, stride)
     if kind == "sum":
-        return y * math.prod(kernel)
+        return y * torch.Size(kernel).numel()
     counted = F.pad(F.pad(torch.ones_like(x[:1, :1]), padding, value=float(count_pad)), overhang)
-    return y / average(counted, kernel, stride).clamp(min=1 / math.prod(kernel))
+    return y / average(counted, kernel, stride).clamp(min=1 / torch.Size(kernel).numel())
 
 
 @rule("_contrib_AdaptiveAvgPooling2D")
@@ -84,10 +83,11 @@ def adaptive(x: Expression, *, output_size: Ints) -> Expression:
     return call(F.adaptive_avg_pool2d, x, compact(output_size or (1,)))
 
 
-@rule("UpSampling", unused=["num_args", "num_filter"])
+@rule("UpSampling", unused=["num_args"])
 def upsampling(
     *inputs: Expression,
     scale: int,
+    num_filter: int,
     sample_type: Literal["nearest", "bilinear"],
     multi_input_mode: Literal["concat", "sum"],
 ) -> Expression:
@@ -95,7 +95,7 @@ def upsampling(
         raise ValueError("scale must be positive")
     if sample_type == "bilinear":
         x, weight = inputs
-        return call(F.conv_transpose2d, x, weight, stride=scale, padding=scale // 2, groups=weight.shape[0])
+        return call(F.conv_transpose2d, x, weight, stride=scale, padding=scale // 2, groups=num_filter)
     if len(inputs) == 1:
         return call(F.interpolate, inputs[0], scale_factor=scale)
     return call(upsample_together, list(inputs), scale, multi_input_mode)
@@ -122,5 +122,5 @@ def _resize(
     size: Any = (height, width) if like is None else like.shape[2:]
     if like is None and scale_height is not None:
         scales = (scale_height, scale_height if scale_width is None else scale_width)
-        size = tuple(call(math.floor, x.shape[axis] * scale) for axis, scale in enumerate(scales, 2))
+        size = tuple(call(torch.sym_int, x.shape[axis] * scale) for axis, scale in enumerate(scales, 2))
     return call(F.interpolate, x, size=size, mode="bilinear", align_corners=align_corners)

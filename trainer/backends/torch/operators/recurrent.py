@@ -39,16 +39,20 @@ def recurrent(
     dropout: float,
     training: bool,
 ) -> tuple[Tensor, ...]:
-    """The outputs of all steps, then the last states. `packed` holds every layer's weights, then all their biases."""
-    rows, cells = {"lstm": 4, "gru": 3}.get(mode, 1) * size, layers * directions
-    widths = [
-        width for cell in range(cells) for width in (x.shape[2] if cell < directions else directions * size, size)
-    ]
-    parts = packed.split([rows * width for width in widths] + [rows] * len(widths))
-    weights = []
-    for at in range(0, len(widths), 2):
-        weights += [parts[at].reshape(rows, -1), parts[at + 1].reshape(rows, -1), *parts[len(widths) + at :][:2]]
-    states = [state.expand(cells, x.shape[1], size).to(x.dtype).contiguous() for state in states]
+    """The outputs of all steps, then the last states."""
+    weights = unpack_recurrent(packed, mode, x.shape[2], size, layers, directions)
+    states = [state.expand(layers * directions, x.shape[1], size).to(x.dtype).contiguous() for state in states]
     function = {"lstm": torch.lstm, "gru": torch.gru, "rnn_relu": torch.rnn_relu, "rnn_tanh": torch.rnn_tanh}[mode]
     first = states if mode == "lstm" else states[0]
     return tuple(function(x, first, weights, True, layers, dropout, training, directions == 2, False))
+
+
+def unpack_recurrent(packed: Tensor, mode: str, width: int, size: int, layers: int, directions: int) -> list[Tensor]:
+    """In PyTorch's order. MXNet packs every layer's weights first, and then all their biases."""
+    rows = {"lstm": 4, "gru": 3}.get(mode, 1) * size
+    widths = [width, size] * directions + [directions * size, size] * directions * (layers - 1)
+    parts = packed.split([rows * each for each in widths] + [rows] * len(widths))
+    weights = []
+    for at in range(0, len(widths), 2):
+        weights += [parts[at].reshape(rows, -1), parts[at + 1].reshape(rows, -1), *parts[len(widths) + at :][:2]]
+    return weights

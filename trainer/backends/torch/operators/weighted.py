@@ -94,4 +94,5 @@ def dot(left: Expression, right: Expression, *, transpose_a: bool, transpose_b: 
 
 @rule("batch_dot")
 def batch_dot(left: Expression, right: Expression, *, transpose_a: bool, transpose_b: bool) -> Expression:
-    return call(torch.matmul, left.mT if transpose_a else left, right.mT if transpose_b else right)
+    left, right = left.transpose(-1, -2) if transpose_a else left, right.transpose(-1, -2) if transpose_b else right
+    return call(torch.matmul, left, right)
