@@ -19,11 +19,20 @@ def apply_defaults() -> None:
         "MXNET_SUBGRAPH_BACKEND": "NONE",
         # Each new input shape adds to this cache, which is otherwise unbounded.
         "MXNET_MKLDNN_CACHE_NUM": "256",
+        # From 8 terms on, a gradient is summed in place, which Convolution and others get wrong.
+        "MXNET_EXEC_INPLACE_GRAD_SUM_CAP": "1000000",
+        # With MKLDNN switched off, RNN would still make MKLDNN's state, and read it as its own.
+        "MXNET_USE_MKLDNN_RNN": str(int(mkldnn_is_on())),
         # Number the GPUs as nvidia-smi does.
         "CUDA_DEVICE_ORDER": "PCI_BUS_ID",
     }
     for name, value in defaults.items():
         os.environ.setdefault(name, value)
+
+
+def mkldnn_is_on() -> bool:
+    """Unless the user has switched it off."""
+    return os.environ.get("MXNET_MKLDNN_ENABLED", "1").strip().lower() not in ("0", "false")
 
 
 def user_set_threads() -> bool:

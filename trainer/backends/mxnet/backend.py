@@ -19,8 +19,10 @@ from trainer.backends.devices import Device
 from trainer.backends.interface import Arrays, Executor, Learner, OperatorTime, Training, Weights
 from trainer.backends.mxnet import symbols, team
 from trainer.backends.mxnet.asynchronous import AsynchronousLearner
-from trainer.backends.mxnet.devices import choose_devices, context_of
+from trainer.backends.mxnet.binding import has_mkldnn
+from trainer.backends.mxnet.devices import choose_devices, context_of, visible_gpus
 from trainer.backends.mxnet.executor import MxnetExecutor, seed_engine
+from trainer.backends.mxnet.kernels.guards import known_faults
 from trainer.backends.mxnet.learner import MxnetLearner
 
 
@@ -34,6 +36,9 @@ class MxnetBackend:
     def set_threads(self, devices: Sequence[Device], threads: int) -> None:
         if devices[0].kind == "cpu" and not user_set_threads():
             set_threads(list(map(context_of, devices)), threads)
+
+    def known_faults(self, graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
+        return known_faults(graph, mkldnn=has_mkldnn() and not visible_gpus())
 
     def initial_values(self, graph: Graph, shapes: Mapping[str, Shape], initializer: Component, seed: int) -> Weights:
         fill = mx.init.create(initializer.type, **initializer.options.model_dump())

@@ -16,11 +16,13 @@ from mxcompat.engine import mx
 from symbols.graph.rewrites import to_float16, with_loss_scale
 from trainer.backends.devices import split_batch
 from trainer.backends.interface import Arrays, Backend, Training, Weights
+from trainer.backends.mxnet.binding import TrainingGraph
 from trainer.backends.mxnet.executor import seed_engine
 from trainer.backends.mxnet.finiteness import finiteness_check
 from trainer.backends.mxnet.module import BatchQueue, TrainingModule
-from trainer.backends.mxnet.replica import Replica, create_optimizer
-from trainer.backends.mxnet.symbols import explaining, symbol_of
+from trainer.backends.mxnet.optimizers import create_optimizer
+from trainer.backends.mxnet.replica import Replica
+from trainer.backends.mxnet.symbols import explaining
 from trainer.backends.mxnet.team import KvstoreTeam
 from trainer.backends.mxnet.view import ModuleView
 from trainer.metrics.scorer import Scorer
@@ -34,10 +36,14 @@ class MxnetLearner(ModuleView):
         graph = training.graph
         if training.dtype == "float16":
             graph = to_float16(graph, training.inputs, training.labels)
-        graph = with_loss_scale(graph, training.loss_scale)
         rows = split_batch(training.batch_size, len(training.devices))[-1]
         with explaining(graph, {name: (rows, *shape) for name, shape in training.inputs.items()}, "the model"):
-            super().__init__(backend, TrainingModule(symbol_of(graph), training), graph)
+            bound = TrainingGraph(graph, training)
+            module = TrainingModule(bound.symbol, training)
+        super().__init__(backend, module, with_loss_scale(graph, training.loss_scale))
+        self._unscaled, self._loss_scale = graph, training.loss_scale
+        self._factors, self._merger = bound.factors, bound.merger
+        self._factors.set_for_forward(module.executors)
         assert isinstance(training.team, KvstoreTeam)
         self.training, self.team, self.kvstore = training, training.team, training.team.kvstore
         self.workers = self.team.workers if self.team.in_lockstep else 1
@@ -47,11 +53,14 @@ class MxnetLearner(ModuleView):
         self._weights = [[executor.arg_dict[name] for name in training.trained] for executor in executors]
         self._shares = [[executor.grad_dict[name] for name in training.trained] for executor in executors]
         self._gradients = [gradient for device in self._shares for gradient in device]
-        self._check = finiteness_check(self._gradients)
         # Sums get arrays of their own, so that hooks and the check still see each device's share.
         self._summed = (
             [[each.zeros_like() for each in device] for device in self._shares] if self.kvstore else self._shares
         )
+        self._check = self._check_shares = self._check_sums = finiteness_check(self._gradients)
+        # Under a loss scale the sum overflows. Without one, each worker must know whether a fault is its own.
+        if self.kvstore and not self.team.asynchronous and (self._factors.scaled or self.team.workers == 1):
+            self._check_sums = finiteness_check(self._summed[0])
         self._replicas = [
             Replica(create_optimizer(training), *pair) for pair in zip(self._weights, self._summed, strict=True)
         ]
@@ -90,8 +99,11 @@ class MxnetLearner(ModuleView):
         self.module.forward(batch, is_train=True)
         if self._interleaves:  # on the CPU a read queues behind the backward pass; made now, scoring runs beside it
             self.outputs()
+        self._factors.set_for_backward(self.module.executors, self._loss_scale)
         for executor in self.module.executors:
             executor.backward()
+        self._factors.set_for_forward(self.module.executors)
+        self._check = self._check_shares
 
     def forward(self, batch: Batch) -> None:
         self._outputs = {}
@@ -103,7 +115,9 @@ class MxnetLearner(ModuleView):
                 self._queue.look_ahead()
             for position, name in enumerate(self.graph.outputs):
                 parts = [executor.outputs[position].asnumpy() for executor in self.module.executors]
-                self._outputs[name] = parts[0] if len(parts) == 1 else np.concatenate(parts)
+                self._outputs[name] = (
+                    self._merger.merge(position, parts, self.module.rows) if self._merger else parts[0]
+                )
         return self._outputs
 
     def score(self, scorer: Scorer, batch: Batch) -> float:
@@ -119,11 +133,18 @@ class MxnetLearner(ModuleView):
                 gradient *= full_batches / batches
         if self.kvstore and not self.team.asynchronous:  # its servers would apply them before the check
             self._exchange(self._summed)
+        self._check = self._check_sums
 
     def gradients_finite(self) -> bool:
         if self._interleaves and self._queue.upcoming:
             self.module.preload(self._queue.upcoming)
         return self._check()
+
+    def set_loss_scale(self, scale: float) -> None:
+        assert self._factors.scaled or scale == 1, "bound with no loss scale"
+        self._loss_scale, self.graph = scale, with_loss_scale(self._unscaled, scale)
+        for replica in self._replicas:
+            replica.rescale(1 / (self.training.samples_per_update * scale))
 
     def accumulate(self) -> None:
         self._held = self._held or [gradient.zeros_like() for gradient in self._gradients]

@@ -51,7 +51,9 @@ class TrainingModule(mx.mod.Module):
             logger=_SILENT,
             context=list(map(context_of, training.devices)),
             work_load_list=split_batch(training.batch_size, len(training.devices)),
-            fixed_param_names=[n for n in symbol.list_arguments() if n in training.weights.keys() - training.trained],
+            fixed_param_names=sorted(
+                {*symbol.list_arguments()} - {*training.inputs, *training.labels, *training.trained}
+            ),
         )
         self._shapes = {n: (training.batch_size, *shape) for n, shape in {**training.inputs, **training.labels}.items()}
         self.bind(*self._descriptions())
@@ -78,6 +80,7 @@ class TrainingModule(mx.mod.Module):
         if data_batch is not self._preloaded:
             if (shapes := self._shapes_of(data_batch)) != self._shapes:
                 self._shapes = shapes
+                private.restore_layout(self._weights())  # Deconvolution raises on the layout made for another size
                 self.reshape(*self._descriptions())
                 self._note_executors()
             self._load(data_batch)
@@ -91,6 +94,9 @@ class TrainingModule(mx.mod.Module):
             self._load(batch)
             self._preloaded = batch
 
+    def _weights(self) -> list[Any]:
+        return [array for each in self.executors for name, array in each.arg_dict.items() if name not in self._shapes]
+
     def _shapes_of(self, batch: Batch) -> dict[str, Shape]:
         arrays = {**batch.data, **batch.labels}
         return {name: arrays[name].shape for name in self._shapes}
@@ -100,11 +106,12 @@ class TrainingModule(mx.mod.Module):
         for name, rows, load in self._loaders:
             load(arrays[name][rows])
 
-    def _descriptions(self) -> list[list[Any]]:
+    def _descriptions(self) -> list[list[Any] | None]:
         groups = (self.data_names, self.label_names)
-        return [[mx.io.DataDesc(name, self._shapes[name]) for name in names] for names in groups]
+        return [[mx.io.DataDesc(name, self._shapes[name]) for name in names] or None for names in groups]
 
     def _note_executors(self) -> None:
         self.executors = private.executors(self)
+        self.rows = [rows.stop - rows.start for rows in private.batch_slices(self)]
         devices = zip(self.executors, private.batch_slices(self), strict=True)
         self._loaders = [(name, rows, Loader(each.arg_dict[name])) for each, rows in devices for name in self._shapes]

@@ -5,32 +5,8 @@ from typing import Any
 
 from mxcompat.direct import OperatorCall
 from mxcompat.engine import mx
-from trainer.backends.interface import Training
 
 _MOMENTUM_OPERATORS = {mx.optimizer.SGD: "sgd_mom_update", mx.optimizer.NAG: "nag_mom_update"}
-
-
-class Adamax(mx.optimizer.Adamax):
-    """MXNet's divides zero by zero for any weight whose gradient has always been zero."""
-
-    def update(self, index: int, weight: Any, grad: Any, state: Any) -> None:
-        largest_gradient = state[1]
-        largest_gradient[:] = mx.nd.maximum(largest_gradient, 1e-8)
-        super().update(index, weight, grad, state)
-
-
-def create_optimizer(training: Training) -> Any:
-    """An optimizer that knows each trained parameter by its place among them."""
-    section = training.optimizer
-    optimizer = {**mx.optimizer.Optimizer.opt_registry, "adamax": Adamax}[section.type](
-        param_idx2name=dict(enumerate(training.trained)),
-        rescale_grad=1 / (training.samples_per_update * training.loss_scale),
-        multi_precision=training.dtype == "float16",
-        **section.options.model_dump(exclude={"wd_on"}, exclude_none=True),
-    )
-    optimizer.set_lr_mult(training.rate_factors)
-    optimizer.set_wd_mult(training.decay_factors)
-    return optimizer
 
 
 class Replica:
@@ -48,6 +24,10 @@ class Replica:
             self._updater.states[index] = self.optimizer.create_state_multi_precision(index, self._weights[index])
             self._updater.states_synced[index] = True
         return _arrays_in(self._updater.states[index])
+
+    def rescale(self, factor: float) -> None:
+        """What the gradients are multiplied by from now on."""
+        self.optimizer.rescale_grad, self._calls = factor, None
 
     def update(self, rate: float) -> None:
         """One step of the optimizer."""

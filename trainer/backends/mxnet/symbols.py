@@ -11,7 +11,7 @@ from typing import Any
 
 from mxbase.errors import InputError
 from mxcompat.engine import mx
-from symbols.graph import Graph, Node, Shape
+from symbols.graph import Graph, Link, Node, Shape
 from symbols.graph.operators import OPERATORS
 
 
@@ -58,6 +58,13 @@ def infer_shapes(graph: Graph, known: Mapping[str, Shape], where: str) -> dict[s
         for name, shape in zip(group, group_shapes, strict=True)
         if shape and all(shape)
     }
+
+
+def link_shapes(graph: Graph, known: Mapping[str, Shape]) -> dict[Link, Shape]:
+    """Of every variable and inner output. Names may repeat in a rewritten graph, so links are the keys."""
+    arguments = set(graph.arguments)
+    _, shapes, _ = symbol_of(graph.internals).infer_shape_partial(**{n: s for n, s in known.items() if n in arguments})
+    return {link: tuple(map(int, shape)) for link, shape in zip(graph.internals.ends, shapes, strict=True) if shape}
 
 
 @contextlib.contextmanager

@@ -1,0 +1,83 @@
+"""BatchNorm and the ReLU after it as one MKLDNN kernel, which spares two passes over memory each way."""
+
+from collections import Counter
+from dataclasses import replace
+
+from symbols.graph import Graph, Link, Node
+from trainer.backends.mxnet.kernels.editing import Layer, Shapes, edit
+from trainer.backends.mxnet.kernels.layouts import BLOCK
+
+_KEEP_BLOCKS = ("BatchNorm", "Activation", "elemwise_add", "_copy")
+_MAKE_PLAIN_GRADIENTS = ("FullyConnected", "slice_axis")
+_SMALLEST_SIDE = 4
+
+
+def with_fused_batch_norm(graph: Graph, shapes: Shapes, backward: bool) -> Graph:
+    """The fused backward pass needs its gradient in its input's layout. In any other it raises, or without a word
+    masks the wrong values. So for training it is used only among convolutions that are sure to take whole blocks."""
+    reads = layer_reads(graph)
+    norms = [node.source() for node in graph.layers if is_relu(node)]
+    norms = [n for n in norms if is_channel_norm(n) and reads[n.name] == 1 and len(shapes.get(Link(n), ())) == 4]
+    if backward:
+        blocked, unsure = _in_blocks(graph, shapes), _with_unsure_gradients(graph, shapes)
+        norms = [norm for norm in norms if norm in blocked and norm not in unsure]
+    names = {norm.name for norm in norms}
+
+    def fused(layer: Layer) -> Link | None:
+        if is_relu(layer.node) and (norm := layer.node.source()).op == "BatchNorm" and norm.name in names:
+            return Link(replace(norm, op="_contrib_BatchNormWithReLU"))
+        return None
+
+    return edit(graph, shapes, fused)
+
+
+def layer_reads(graph: Graph) -> Counter[str]:
+    """How many layers read each layer. Being an output counts as one."""
+    links = (*graph.ends, *(link for node in graph.layers for link in node.inputs))
+    return Counter(link.node.name for link in links if not link.node.is_variable)
+
+
+def is_relu(node: Node) -> bool:
+    return node.op == "relu" or (node.op == "Activation" and node.get("act_type") == "relu")
+
+
+def is_channel_norm(node: Node) -> bool:
+    return node.op == "BatchNorm" and node.get("axis", 1) == 1 and not node.get("output_mean_var")
+
+
+def _takes_blocks(node: Node, shapes: Shapes) -> bool:
+    """Whether this is a convolution of the ordinary kind, for which MKLDNN always has its widest kernel."""
+    before, after = shapes.get(node.inputs[0], ()), shapes.get(Link(node), ())
+    if node.op != "Convolution" or len(before) != 4 or len(after) != 4 or min(after[2:]) < _SMALLEST_SIDE:
+        return False
+    layer = Layer(node, [before], after)
+    (height, width), groups = layer.sides("kernel", 1), node.get("num_group", 1)
+    window = height == width <= 7 and max(layer.sides("pad", 0)) <= width // 2 and max(layer.sides("dilate", 1)) == 1
+    strided = max(layer.sides("stride", 1)) <= 2
+    reads_pixels = before[1] <= 3 and groups == 1 and width > 1
+    channels = after[1] % BLOCK == 0 and (reads_pixels or before[1] % BLOCK == 0)
+    return window and strided and channels and (groups == 1 or (groups == before[1] == after[1] and width == 3))
+
+
+def _in_blocks(graph: Graph, shapes: Shapes) -> set[Node]:
+    found: set[Node] = set()
+    for node in graph.layers:
+        sources = node.inputs if node.op == "elemwise_add" else node.inputs[:1]
+        passes = node.op in _KEEP_BLOCKS and node.get("act_type") != "softsign"
+        passes |= node.op == "Pooling" and node.get("pool_type", "max") == "max" and not node.get("global_pool")
+        if (passes and all(link.node in found for link in sources)) or (sources and _takes_blocks(node, shapes)):
+            found.add(node)
+    return found
+
+
+def _with_unsure_gradients(graph: Graph, shapes: Shapes) -> set[Node]:
+    """The nodes whose gradient may arrive in a layout that is neither plain nor whole blocks."""
+    found: set[Node] = set()
+    for node in reversed(graph.layers):
+        if node.op in ("Convolution", "Deconvolution"):
+            unsure = not _takes_blocks(node, shapes)
+        else:
+            unsure = node in found and node.op not in _MAKE_PLAIN_GRADIENTS and not node.get("global_pool")
+        if unsure:
+            found.update(link.node for link in node.inputs)
+    return found

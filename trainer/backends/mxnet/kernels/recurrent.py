@@ -1,0 +1,29 @@
+"""Dropout between the layers of an RNN. MKLDNN leaves it out, and cuDNN draws it from a seed that cannot be set."""
+
+from symbols.graph import Link
+from trainer.backends.mxnet.kernels.editing import Layer
+
+_GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
+
+
+def with_real_dropout(layer: Layer) -> list[Link] | None:
+    """One RNN for each layer, on its part of the packed parameters, with Dropout between them."""
+    node = layer.node
+    depth, size, rate = node.get("num_layers"), node.get("state_size"), node.get("p", 0)
+    if not rate or depth == 1 or not layer.rank or node.get("projection_size"):
+        return None
+    directions = 2 if node.get("bidirectional") else 1
+    rows = directions * _GATES[node.get("mode")] * size
+    # All the layers' weights come first, and then all their biases.
+    weight_counts = [rows * (width + size) for width in (layer.shapes[0][2], *[directions * size] * (depth - 1))]
+    states = node.inputs[2 : 4 if node.get("mode") == "lstm" else 3]
+    data, packed, last_states = layer.data, node.inputs[1], []
+    for level, count in enumerate(weight_counts):
+        first_weight, first_bias = sum(weight_counts[:level]), sum(weight_counts) + level * 2 * rows
+        parts = [layer.cut(packed, 0, first, first + n) for first, n in ((first_weight, count), (first_bias, 2 * rows))]
+        if level:
+            data = layer.add("Dropout", data, p=rate, cudnn_off=True)
+        own_states = [layer.cut(state, 0, level * directions, (level + 1) * directions) for state in states]
+        data, *ends = layer.again(data, layer.join(parts, 0), *own_states, num_layers=1, p=0).node.links
+        last_states.append(ends)
+    return [data, *(layer.join(each, 0) for each in zip(*last_states, strict=True))]

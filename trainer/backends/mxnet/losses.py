@@ -1,0 +1,81 @@
+"""What a training graph's losses send back: the loss scale, and a share that is the same on any number of devices."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from symbols.graph import Graph, Link, Node, Trait
+from symbols.graph.operators import VARIABLE
+from trainer.backends.mxnet.kernels.editing import Layer, Shapes, edit
+from trainer.distributed.team import Team
+
+
+def with_watched_outputs(graph: Graph) -> Graph:
+    """An output that is no loss sends no gradient back. MXNet would send whatever its memory held.
+
+    A loss that the table lacks, such as a Custom one, asks for no gradient from above, and so still trains.
+    """
+    blocked = (Link(Node("BlockGrad", f"{end.node.name}.watched", {}, (end,))) for end in graph.ends)
+    is_silent = [end.node.has(Trait.LOSS) or end.node.op == "BlockGrad" for end in graph.ends]
+    return Graph(end if silent else new for end, new, silent in zip(graph.ends, blocked, is_silent, strict=True))
+
+
+class LossFactors:
+    """Multiplies each loss's input by a variable, which is 1 in the forward pass and its factor in the backward one.
+
+    A normalized loss divides by a count over its own device's rows. Its factor puts the count over all in that place,
+    so the graph gets one more output for each such count.
+    """
+
+    def __init__(self, graph: Graph, shapes: Shapes, scaled: bool, shared: bool, team: Team) -> None:
+        self.scaled, self._team = scaled, team
+        self._counted: list[str] = []
+        self.names: list[str] = []
+        counts: list[Link] = []
+
+        def multiplied(layer: Layer) -> Link | None:
+            count = _divisor(layer) if shared else None
+            if not (count or (scaled and layer.node.has(Trait.LOSS))):
+                return None
+            self.names.append(name := f"{layer.node.name}.factor")
+            if count:
+                self._counted.append(name)
+                counts.append(layer.add("BlockGrad", layer.add("sum", layer.add("Cast", count, dtype="float32"))))
+            factor = Link(Node(VARIABLE, name).with_attrs(__shape__=(1,)))
+            return layer.again(layer.add("broadcast_mul", layer.data, factor))
+
+        self.graph = Graph([*edit(graph, shapes, multiplied).ends, *counts])
+
+    def set_for_backward(self, executors: Sequence[Any], scale: float) -> None:
+        """Once the forward pass has been started. Counts make it wait for that, and for the other workers."""
+        shares: list[Mapping[str, float]] = [{}] * len(executors)
+        if self._counted:
+            counts = np.array(
+                [[a.asscalar() for a in each.outputs[-len(self._counted) :]] for each in executors], float
+            )
+            totals = self._team.sum(counts.sum(axis=0)) if self._team.in_lockstep else counts.sum(axis=0)
+            shares = [dict(zip(self._counted, row, strict=True)) for row in counts.clip(1) / totals.clip(1)]
+        for executor, share in zip(executors, shares, strict=True):
+            for name in self.names:
+                executor.arg_dict[name][:] = float(scale * share.get(name, 1))
+
+    def set_for_forward(self, executors: Sequence[Any]) -> None:
+        for executor in executors:
+            for name in self.names:
+                executor.arg_dict[name][:] = 1
+
+
+def _divisor(layer: Layer) -> Link | None:
+    """Ones, which sum to the number that MXNet divides this loss's gradient by."""
+    node, normalization = layer.node, layer.node.get("normalization", "null")
+    if node.op == "MakeLoss" and normalization == "valid":
+        return layer.add("_greater_scalar", layer.add("BlockGrad", layer.data), scalar=node.get("valid_thresh", 0))
+    if node.op == "MakeLoss" and normalization == "batch":  # all axes but the last
+        return layer.add("ones_like", layer.cut(layer.add("BlockGrad", layer.data), -1, 0, 1))
+    if node.op != "SoftmaxOutput" or normalization == "null" or layer.shapes[0] == layer.shapes[1]:
+        return None
+    label = layer.add("BlockGrad", node.inputs[1])
+    if normalization == "valid":  # also without use_ignore
+        return layer.add("_not_equal_scalar", layer.add("trunc", label), scalar=int(node.get("ignore_label")))
+    return layer.add("ones_like", label)

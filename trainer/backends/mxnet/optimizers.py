@@ -1,0 +1,52 @@
+"""MXNet's optimizers, with one fixed and one added."""
+
+import math
+from typing import Any
+
+from mxcompat.engine import mx
+from trainer.backends.interface import Training
+
+
+class Adamax(mx.optimizer.Adamax):
+    """MXNet's divides zero by zero for any weight whose gradient has always been zero."""
+
+    def update(self, index: int, weight: Any, grad: Any, state: Any) -> None:
+        largest_gradient = state[1]
+        largest_gradient[:] = mx.nd.maximum(largest_gradient, 1e-8)
+        super().update(index, weight, grad, state)
+
+
+class AdamW(mx.optimizer.Adam):
+    """Adam with the decay taken straight from the weight (Loshchilov and Hutter, 2019), by PyTorch's formula."""
+
+    def update(self, index: int, weight: Any, grad: Any, state: Any) -> None:
+        self._update_count(index)
+        rate, decay, count = self._get_lr(index), self._get_wd(index), self._index_update_count[index]
+        if decay:
+            weight *= 1 - rate * decay
+        # MXNet's operator adds epsilon to the uncorrected root, so the correction goes into both numbers.
+        root_correction = math.sqrt(1 - self.beta2**count)
+        mx.nd.adam_update(
+            *(weight, grad, *state),
+            out=weight,
+            lr=rate * root_correction / (1 - self.beta1**count),
+            epsilon=self.epsilon * root_correction,
+            beta1=self.beta1,
+            beta2=self.beta2,
+            rescale_grad=self.rescale_grad,
+            clip_gradient=self.clip_gradient or -1,
+        )
+
+
+def create_optimizer(training: Training) -> Any:
+    """An optimizer that knows each trained parameter by its place among them."""
+    section = training.optimizer
+    optimizer = {**mx.optimizer.Optimizer.opt_registry, "adamax": Adamax, "adamw": AdamW}[section.type](
+        param_idx2name=dict(enumerate(training.trained)),
+        rescale_grad=1 / (training.samples_per_update * training.loss_scale),
+        multi_precision=training.dtype == "float16",
+        **section.options.model_dump(exclude={"wd_on"}, exclude_none=True),
+    )
+    optimizer.set_lr_mult(training.rate_factors)
+    optimizer.set_wd_mult(training.decay_factors)
+    return optimizer
