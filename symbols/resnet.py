@@ -1,9 +1,11 @@
 """Residual networks (He et al., 2015), with the activation after the sum."""
 
-from typing import Literal
+import re
+from typing import Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
+from mxbase.components import absolute
 from mxbase.errors import InputError
 from mxbase.options import Options
 from symbols import blocks, ends
@@ -15,6 +17,17 @@ from symbols.model import Task
 LARGE_UNITS = {18: (2, 2, 2, 2), 34: (3, 4, 6, 3), 50: (3, 4, 6, 3), 101: (3, 4, 23, 3), 152: (3, 8, 36, 3)}
 FIRST_BOTTLENECK_DEPTH = 50
 SMALL_IMAGE_SIDE = 64
+TORCH_EPSILON = 1e-5  # BatchNorm's, where the pretrained weights were made
+WEIGHTS_SUFFIX = ".safetensors"
+_TORCH_UNIT = r"layer(?P<stage>\d)\.(?P<unit>\d{1,3})"
+_TORCH_LAYERS = {
+    "(?P<kind>conv|bn)1": "stem_{kind}",
+    rf"{_TORCH_UNIT}\.(?P<kind>(conv|bn)\d)": "stage{stage}_unit{unit}_{kind}",
+    rf"{_TORCH_UNIT}\.downsample\.0": "stage{stage}_unit{unit}_shortcut_conv",
+    rf"{_TORCH_UNIT}\.downsample\.1": "stage{stage}_unit{unit}_shortcut_bn",
+    "fc": "fc",
+}
+_TORCH_NORMS = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_var"}
 
 
 class ResnetOptions(Options):
@@ -28,6 +41,30 @@ class ResnetOptions(Options):
     zero_init_gamma: bool = Field(
         False, description="Start each unit's last BatchNorm scale at 0, so that the unit starts as the identity."
     )
+    pretrained: bool | str = Field(
+        False,
+        description="Start a large ResNet from timm's ImageNet weights (`true`), from those of a Hugging Face "
+        "repository (`OWNER/NAME`), or from a `.safetensors` file.",
+    )
+
+    @field_validator("pretrained")
+    @classmethod
+    def _is_a_file_or_a_repository(cls, source: bool | str) -> bool | str:
+        if isinstance(source, bool):
+            return source
+        if source.lower() in ("true", "false"):
+            return source.lower() == "true"
+        if source.lower().endswith(WEIGHTS_SUFFIX):
+            return absolute(source)
+        if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", source, re.ASCII) or source.endswith((".pt", ".pth", ".bin")):
+            raise ValueError("write true, a repository such as timm/resnet18.a1_in1k, or a .safetensors file")
+        return source
+
+    @model_validator(mode="after")
+    def _only_large_ones_are_pretrained(self) -> Any:
+        if self.pretrained and (self.depth not in LARGE_UNITS or self.family == "small"):
+            raise ValueError("only the large ResNets are pretrained; set depth to 18, 34, 50, 101 or 152")
+        return self
 
     @field_validator("depth")
     @classmethod
@@ -40,7 +77,12 @@ class ResnetOptions(Options):
 
 def resnet(options: ResnetOptions, task: Task) -> Symbol:
     data = ends.image_input(task, "resnet", min_side=4)
-    small_image = min(task.image_shape[1:]) <= SMALL_IMAGE_SIDE
+    small_image = min(task.image_shape[1:]) <= SMALL_IMAGE_SIDE and not options.pretrained
+    if options.pretrained and task.image_shape[0] not in (1, 3):
+        raise InputError(
+            f"pretrained weights are for colour or grey images, but a sample has shape {task.image_shape} "
+            "(channels, height, width); put the channels first, or set pretrained: false"
+        )
     families = [
         name for name, has in (("small", options.depth % 6 == 2), ("large", options.depth in LARGE_UNITS)) if has
     ]
@@ -48,7 +90,21 @@ def resnet(options: ResnetOptions, task: Task) -> Symbol:
     if family not in families:
         raise InputError(f"model.family: the {family} ResNets have no depth {options.depth}; use family: {families[0]}")
     net = _small_body(data, options) if family == "small" else _large_body(data, options, small_image)
-    return ends.classifier(blocks.global_average(net), task)
+    model = ends.classifier(blocks.global_average(net), task)
+    if not options.pretrained:
+        return model
+    graph = model.graph.rewrite(lambda node: node.with_attrs(eps=TORCH_EPSILON) if node.op == "BatchNorm" else None)
+    return Symbol(graph.ends)
+
+
+def name_from_torch(name: str) -> str:
+    """What a large ResNet calls one of timm's or torchvision's tensors. Any other name stays as it is."""
+    for pattern, ours in _TORCH_LAYERS.items():
+        if match := re.fullmatch(rf"{pattern}\.(?P<part>\w+)", name):
+            found = match.groupdict()
+            layer = ours.format(**found | {"unit": int(found.get("unit", 0)) + 1})
+            return f"{layer}_{_TORCH_NORMS.get(found['part'], found['part']) if '_bn' in layer else found['part']}"
+    return name
 
 
 def _small_body(data: Symbol, options: ResnetOptions) -> Symbol:

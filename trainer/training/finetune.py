@@ -1,54 +1,148 @@
-"""Starting from a checkpoint: which of its weights are loaded, and which stay still or learn more slowly."""
+"""Starting from trained weights: which are loaded, and which stay still or learn more slowly."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from mxbase.errors import InputError, match_globs
 from mxbase.text_table import listing
-from trainer.checkpoints.locate import Checkpoint
-from trainer.checkpoints.params import read_params_tensors
-from trainer.checkpoints.state import verify_params
+from symbols.graph import Graph, Shape
+from symbols.graph.fitting import InferShapes
+from symbols.graph.node import Node
+from symbols.model import Task
+from symbols.resize_classifier import with_class_count
+from symbols.retarget import with_new_head
+from trainer.checkpoints.locate import Checkpoint, locate
+from trainer.checkpoints.pretrained import CLASSIFIER, pretrained_options, read_pretrained
+from trainer.checkpoints.reading import read_tensors
 from trainer.config.finetune import FinetuneOptions
+from trainer.config.schema import Config
 
 log = logging.getLogger("mxtrain")
 
 
+@dataclass(frozen=True)
+class Tuning:
+    weights: Mapping[str, np.ndarray]  # of all but the fresh parameters; none for a run that resumes
+    frozen: tuple[str, ...]
+    rate_scales: Mapping[str, float]
+
+
+def starts_from_weights(config: Config) -> bool:
+    """Whether a checkpoint or a pretrained model gives the first weights."""
+    if pretrained_options(config.model) or (config.finetune and config.finetune.checkpoint):
+        return True
+    if config.finetune and not (config.model and hasattr(config.model.options, "pretrained")):
+        raise InputError("finetune.checkpoint is missing; add it, or to train from scratch set finetune: null")
+    if config.finetune:  # a recipe for pretrained weights, with them switched off
+        log.warning("finetune is not used, since there is no finetune.checkpoint and model.pretrained is false")
+    return False
+
+
+def own_graph(config: Config) -> Graph:
+    """The network of the checkpoint, for a config that has no `model`."""
+    assert config.finetune and config.finetune.checkpoint
+    checkpoint = locate(config.finetune.checkpoint, config.finetune.epoch)
+    return Graph.load(checkpoint.require_symbol(advice="name the network with model.type"))
+
+
+def adapted(config: Config, graph: Graph, task: Task, infer: InferShapes) -> Graph:
+    """The graph with a classifier for the data's classes, if the config asks for a fresh one."""
+    options = config.finetune or FinetuneOptions()
+    if options.cut:
+        return with_new_head(graph, options.cut, task, infer)
+    if not options.reinitialize or (config.model and not config.model.type.endswith(".json")):
+        return graph  # a factory has been told the classes
+    fresh = match_globs(options.reinitialize, list(graph.variables), "finetune.reinitialize")
+    return with_class_count(graph, fresh, task, infer)
+
+
+def tune(
+    config: Config,
+    original: Graph | None,
+    graph: Graph,
+    shapes: Mapping[str, Shape],
+    resuming: bool = False,
+    spare_fresh: bool = True,
+) -> Tuning:
+    """What becomes of each parameter and statistic in `shapes`. `original` is the graph before `adapted`.
+
+    Runs of format 1 froze reinitialised weights too, and go on that way without `spare_fresh`.
+    """
+    options = config.finetune or FinetuneOptions()
+    parameters = [name for name in shapes if name not in graph.statistics]
+    if options.cut:
+        cut = [name for name in (options.cut, f"{options.cut}_output") if name in graph.links]
+        old = (original or graph.select(cut[:1] or graph.outputs)).variables
+        new_head = [name for name in shapes if name not in old]
+    else:
+        new_head = [] if options.checkpoint else list(CLASSIFIER)
+    fresh = {*new_head, *match_globs(options.reinitialize, list(shapes), "finetune.reinitialize")}
+    if options.fit_head and classifier_layer(graph).source(1).name not in fresh:
+        raise InputError("fit_head is for a fresh classifier; set finetune.cut, or name it in finetune.reinitialize")
+    weights: dict[str, np.ndarray] = {}
+    if not resuming and options.checkpoint:
+        weights = pretrained_weights(options, locate(options.checkpoint, options.epoch), shapes, new_head)
+    elif not resuming and (model := pretrained_options(config.model)):
+        whole = {name: shapes.get(name, ()) for name in (original or graph).variables}
+        weights = _fitting(*read_pretrained(model, whole), shapes, fresh, advice="Check model.depth")
+    frozen = frozen_names(options, parameters, fresh if spare_fresh else new_head)
+    return Tuning(weights, tuple(frozen), rate_scales(options, parameters))
+
+
+def classifier_layer(graph: Graph) -> Node:
+    """The fully connected layer that `fit_head` fits."""
+    losses = [end.node for end, head in zip(graph.ends, graph.heads, strict=True) if head.is_loss]
+    labelled = [head.label for head in graph.heads if head.operator == "SoftmaxOutput" and not head.per_position]
+    if len(losses) == 1 and any(labelled) and (layer := losses[0].source()).op == "FullyConnected":
+        own = all(link.node.is_variable for link in layer.inputs[1:])
+        if own and not set(Graph(layer.inputs[:1]).variables) & set(graph.labels):
+            return layer
+    raise InputError(
+        "fit_head needs a model that ends in one FullyConnected under a SoftmaxOutput; "
+        "set finetune.cut to get such a classifier, or fit_head: false"
+    )
+
+
 def pretrained_weights(
-    options: FinetuneOptions, checkpoint: Checkpoint, shapes: Mapping[str, tuple[int, ...]], new_head: Sequence[str]
+    options: FinetuneOptions, checkpoint: Checkpoint, shapes: Mapping[str, Shape], new_head: Sequence[str]
 ) -> dict[str, np.ndarray]:
     """The checkpoint's values for the parameters in `shapes`. Only the new head and what is asked for go without."""
-    path = checkpoint.require_weights()
-    verify_params(path)
-    stored = {tensor.name: tensor for tensor in read_params_tensors(path)}
     fresh = {*new_head, *match_globs(options.reinitialize, list(shapes), "finetune.reinitialize")}
+    stored = {tensor.name: tensor for tensor in read_tensors(checkpoint)}
+    values = {name: tensor.values() if name in shapes else tensor.stored for name, tensor in stored.items()}
+    advice = "To start these afresh, name them in finetune.reinitialize; to replace the classifier, set finetune.cut"
+    return _fitting(str(checkpoint.weights), values, shapes, fresh, advice)
+
+
+def _fitting(
+    where: str, stored: Mapping[str, np.ndarray], shapes: Mapping[str, Shape], fresh: Collection[str], advice: str
+) -> dict[str, np.ndarray]:
     wanted = [name for name in shapes if name not in fresh]
     faults = [
         f"{name} is {stored[name].shape} there and {shapes[name]} here" if name in stored else f"{name} is missing"
         for name in wanted
-        if name not in stored or tuple(stored[name].shape) != shapes[name]
+        if name not in stored or stored[name].shape != shapes[name]
     ]
     if faults:
-        raise InputError(
-            f"{path} does not fit the model: {listing(faults)}. To start these afresh, name them in "
-            "finetune.reinitialize; to replace the classifier, set finetune.cut"
-        )
-    log.info(f"Fine-tuning from {path}")
+        raise InputError(f"{where} does not fit the model: {listing(faults)}. {advice}")
+    log.info(f"Fine-tuning from {where}")
     log.info(f"  loaded {len(wanted)}: {listing(wanted)}")
-    dropped = [name for name in stored if name not in wanted]
-    log.info(f"  dropped {len(dropped)}: {listing(dropped)}")
+    if dropped := [name for name in stored if name not in wanted]:
+        log.info(f"  dropped {len(dropped)}: {listing(dropped)}")
     log.info(f"  newly initialised {len(fresh)}: {listing([name for name in shapes if name in fresh])}")
-    return {name: np.array(stored[name].values(), np.float32) for name in wanted}
+    return {name: np.array(stored[name], np.float32) for name in wanted}
 
 
-def frozen_names(options: FinetuneOptions, parameters: Sequence[str], new_head: Sequence[str]) -> list[str]:
-    """The parameters that `freeze` names. The new head always learns, so `freeze: "*"` trains it alone."""
+def frozen_names(options: FinetuneOptions, parameters: Sequence[str], fresh: Collection[str]) -> list[str]:
+    """The parameters that `freeze` names. Fresh ones always learn, so `freeze: "*"` trains those alone."""
     frozen: set[str] = set()
     for glob in options.freeze:
         matches = set(match_globs([glob.removeprefix("!")], parameters, "finetune.freeze"))
         frozen = frozen - matches if glob.startswith("!") else frozen | matches
-    names = [name for name in parameters if name in frozen and name not in new_head]
+    names = [name for name in parameters if name in frozen and name not in fresh]
     if len(names) == len(parameters):
         raise InputError("finetune.freeze leaves nothing to train; freeze less, or set finetune.cut for a new head")
     log.info(f"  frozen {len(names)}: {listing(names)}")

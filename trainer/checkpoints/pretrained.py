@@ -1,0 +1,139 @@
+"""The weights that `model.pretrained` names: where they come from, whose they are, and how they expect images."""
+
+import contextlib
+import json
+import logging
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iterators.images.preprocessing import AUTO_INTERPOLATION, Preprocessing
+from mxbase.components import Component
+from mxbase.errors import InputError
+from mxbase.files import read_text
+from mxbase.text_table import listing
+from symbols.graph import Shape
+from symbols.resnet import WEIGHTS_SUFFIX, ResnetOptions, name_from_torch
+from trainer.checkpoints.locate import MAX_NOTE_BYTES, locate
+from trainer.checkpoints.reading import read_tensors
+
+log = logging.getLogger("mxtrain")
+WEIGHTS_FILE, CONFIG_FILE = "model.safetensors", "config.json"
+CLASSIFIER = ("fc_weight", "fc_bias")  # the data has other classes, so these always start afresh
+SECONDS_TO_ANSWER = 8
+# What timm states for its a1_in1k ResNets. Known here, so that their weights alone are enough offline.
+_USUAL = {"input_size": (3, 224, 224), "crop_pct": 0.95, "mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
+
+
+def pretrained_options(model: Component | None) -> ResnetOptions | None:
+    """The model's options, if it asks for pretrained weights."""
+    return model.options if model and isinstance(model.options, ResnetOptions) and model.options.pretrained else None
+
+
+def preprocessing_for(model: Component | None, stored: Mapping[str, Any] | None = None) -> Preprocessing | None:
+    """How a pretrained model's images were prepared. With the data's notes of a `stored` run, nothing is fetched."""
+    if not (options := pretrained_options(model)):
+        return None
+    notes = _notes(options, fetch=stored is None)
+    if notes is None and stored and stored.get("preprocessing"):
+        steps = next(iter(stored["preprocessing"].values()))
+        return Preprocessing(**{key: tuple(each) if isinstance(each, list) else each for key, each in steps.items()})
+    try:
+        stated = {**_USUAL, **(notes or {}).get("pretrained_cfg", {})}
+        channels, height, width = map(int, stated["input_size"])
+        mean, std = (tuple(round(255 * float(value), 6) for value in stated[key]) for key in ("mean", "std"))
+        resize = math.floor(min(height, width) / stated["crop_pct"])
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise InputError(f"the {CONFIG_FILE} of {options.pretrained} is not as timm writes it ({error})") from None
+    # Pillow, which timm resizes with, smooths as it shrinks. Of OpenCV's methods only this one does.
+    return Preprocessing((channels, height, width), mean, std, resize=resize, inter_method=AUTO_INTERPOLATION)
+
+
+def read_pretrained(options: ResnetOptions, shapes: Mapping[str, Shape]) -> tuple[str, dict[str, np.ndarray]]:
+    """Where the weights are from, and all but the classifier's by our names. `shapes` are the model's."""
+    repository, ours = _repository(options), f"resnet{options.depth}"
+    # Some of timm's variants have the same tensors as a plain ResNet, and compute something else with them.
+    if (theirs := (_notes(options, fetch=True) or {}).get("architecture", ours)) != ours:
+        raise InputError(
+            f"{options.pretrained} is a {theirs}, but the model is a {ours}; change model.depth or the name"
+        )
+    path = _fetch(repository, WEIGHTS_FILE) if repository else Path(str(options.pretrained))
+    if path is None:
+        raise InputError(f"{repository} has no {WEIGHTS_FILE}; name one of timm's ResNets, or a .safetensors file")
+    where = repository or str(path)
+    named = {name_from_torch(tensor.name): tensor for tensor in read_tensors(locate(path))}
+    body = {name: each for name, each in named.items() if name not in CLASSIFIER and "num_batches" not in name}
+    # A deeper ResNet holds all of a shallower one's tensors.
+    if unknown := [tensor.name for name, tensor in body.items() if name not in shapes]:
+        raise InputError(
+            f"{where} is not a {ours} as timm or torchvision save it, which has no {listing(unknown, 3)}; "
+            "check model.depth"
+        )
+    weights = {name: tensor.values() for name, tensor in body.items()}
+    if shapes["stem_conv_weight"][1] == 1 and "stem_conv_weight" in weights:  # grey is three equal channels
+        weights["stem_conv_weight"] = weights["stem_conv_weight"].sum(axis=1, keepdims=True, dtype=np.float32)
+    if options.pretrained is True:
+        log.info(f"Weights: {where}, trained on ImageNet-1k by Ross Wightman (timm), under the Apache-2.0 licence")
+    elif repository:
+        log.info(f"Weights: {where}; its authors and licence are at https://huggingface.co/{repository}")
+    return where, weights
+
+
+def _repository(options: ResnetOptions) -> str | None:
+    if isinstance(options.pretrained, bool):
+        return f"timm/resnet{options.depth}.a1_in1k"
+    return None if options.pretrained.lower().endswith(WEIGHTS_SUFFIX) else options.pretrained
+
+
+def _notes(options: ResnetOptions, fetch: bool) -> dict[str, Any] | None:
+    """timm's `config.json` of the weights: empty if they have none, and None if that cannot be told."""
+    if isinstance(options.pretrained, bool):
+        return {}
+    if repository := _repository(options):
+        path = _fetch(repository, CONFIG_FILE) if fetch else _cached(repository, CONFIG_FILE)
+        if path is None:
+            return {} if fetch else None
+    elif not (path := Path(options.pretrained).with_name(CONFIG_FILE)).is_file():
+        return {} if Path(options.pretrained).is_file() else None
+    try:
+        notes = json.loads(read_text(path, MAX_NOTE_BYTES))
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON ({error}); restore it, or move it away") from None
+    return notes if isinstance(notes, dict) and "pretrained_cfg" in notes else {}
+
+
+def _cached(repository: str, file: str) -> Path | None:
+    import huggingface_hub
+
+    found = huggingface_hub.try_to_load_from_cache(repository, file)
+    return Path(found) if isinstance(found, str) else None
+
+
+def _fetch(repository: str, file: str) -> Path | None:
+    """A repository's file, or None if it has none. One that is in the cache is taken without asking the hub."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    if found := huggingface_hub.try_to_load_from_cache(repository, file):
+        return Path(found) if isinstance(found, str) else None
+    try:
+        with contextlib.suppress(errors.EntryNotFoundError):
+            # The download would retry for a long time where there is no network; this asks once.
+            address = huggingface_hub.hf_hub_url(repository, CONFIG_FILE)
+            huggingface_hub.get_hf_file_metadata(address, timeout=SECONDS_TO_ANSWER)
+        if file == WEIGHTS_FILE:
+            log.info(f"Downloading {repository}")
+        return Path(huggingface_hub.hf_hub_download(repository, file))
+    except Exception as error:  # the hub's client lets the errors of its HTTP library through
+        if isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+            return None
+        missing = isinstance(error, errors.RepositoryNotFoundError)
+        reason = "no such repository is open to you" if missing else str(error).strip().partition("\n")[0]
+        raise InputError(
+            f"cannot fetch {repository}, and it is not in the cache ({reason or type(error).__name__}). Download "
+            f"https://huggingface.co/{repository}/resolve/main/{WEIGHTS_FILE} elsewhere and add "
+            f"--set model.pretrained=PATH/{WEIGHTS_FILE}, or train from scratch with model.pretrained=false"
+        ) from None
