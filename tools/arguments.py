@@ -39,7 +39,7 @@ def add_network(parser: argparse.ArgumentParser) -> None:
         action="append",
         type=_named_shape,
         metavar="[NAME=]C,H,W",
-        help="an input's shape without the batch axis (default: the run's); repeat with names for several inputs",
+        help="an input's shape without the batch axis (default: the run's); repeat with names for more, or a label",
     )
 
 
@@ -67,6 +67,7 @@ def add_inference(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--zeros", action="append", default=[], metavar="NAME", help="feed this input zeros, as a state"
     )
+    parser.add_argument("--skip-bad", action="store_true", help="name and count unreadable images, and go on")
     group = parser.add_argument_group("how an image becomes an input (default: as in the run)")
     group.add_argument(
         "--mean", type=_numbers, metavar="M[,M,M]", help="input = (pixel - mean) / std; pixels are 0-255"
@@ -80,20 +81,9 @@ def add_inference(parser: argparse.ArgumentParser) -> None:
 
 
 def inference_options(args: argparse.Namespace) -> dict[str, Any]:
-    names = (
-        "symbol",
-        "batch_size",
-        "device",
-        "backend",
-        "root",
-        "zeros",
-        "mean",
-        "std",
-        "channel_order",
-        "resize",
-        "fit",
-    )
-    return {"shape": shapes_of(args), **{name: getattr(args, name) for name in names}}
+    names = ("symbol", "batch_size", "device", "backend", "root", "zeros", "skip_bad")
+    for_images = ("mean", "std", "channel_order", "resize", "fit")
+    return {"shape": shapes_of(args), **{name: getattr(args, name) for name in (*names, *for_images)}}
 
 
 def _named_shape(text: str) -> tuple[str, tuple[int, ...]]:

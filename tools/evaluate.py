@@ -7,6 +7,8 @@ from mxbase.text_table import format_table
 
 from .arguments import add_checkpoint, add_inference, add_json, inference_options, print_json
 
+MAX_CLASS_ROWS, WORST_CLASS_ROWS = 200, 30
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_checkpoint(parser)
@@ -30,15 +32,40 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.inference.evaluation import evaluate
+    from trainer.inference.evaluation import score
 
     choices = {
         name: getattr(args, name) for name in ("epoch", "metrics", "top_k", "class_names", "ignore_label", "output")
     }
-    results = evaluate(args.checkpoint, args.inputs, **choices, **inference_options(args))
+    tally = score(args.checkpoint, args.inputs, **choices, **inference_options(args))
+    results, classes = tally.results(), tally.by_class()
     if args.json:
         print_json({name: value if math.isfinite(value) else None for name, value in results.items()})
-    else:
-        rows = [(name, f"{value:,}" if name == "samples" else f"{value:.6g}") for name, value in results.items()]
-        print(format_table(("metric", "value"), rows, left=2))
+        return 0
+    tabled = {f"{column}/{name}" for name, row in classes.items() for column in row}
+    rows = [
+        (name, f"{value:,}" if name in ("samples", "skipped") else f"{value:.6g}")
+        for name, value in results.items()
+        if name not in tabled
+    ]
+    print(format_table(("metric", "value"), rows, left=2))
+    if classes:
+        print(f"\n{_class_table(classes)}")
     return 0
+
+
+def _class_table(classes: dict[str, dict[str, float]]) -> str:
+    columns = list(dict.fromkeys(column for row in classes.values() for column in row if column != "samples"))
+    shown, rest = list(classes), ""
+    if len(classes) > MAX_CLASS_ROWS:
+        shown = sorted(classes, key=lambda name: classes[name].get("f1", 1))[:WORST_CLASS_ROWS]
+        rest = f"\nthe lowest F1 of {len(classes):,} classes; for all, add --metrics precision recall f1 --json"
+    rows = [
+        (
+            name,
+            *(f"{classes[name][column]:.4f}" if column in classes[name] else "-" for column in columns),
+            f"{classes[name]['samples']:,}" if "samples" in classes[name] else "-",
+        )
+        for name in shown
+    ]
+    return format_table(("class", *columns, "support"), rows, left=1) + rest

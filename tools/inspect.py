@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
 def _print_values(args: argparse.Namespace) -> None:
     from trainer.checkpoints.dumping import write_values
     from trainer.checkpoints.locate import locate
-    from trainer.checkpoints.reading import read_tensors, select
+    from trainer.checkpoints.reading import read_stored, select
 
-    for tensor in select(read_tensors(locate(args.checkpoint, args.epoch), args.only), args.values, "--values"):
+    for tensor in select(read_stored(locate(args.checkpoint, args.epoch), args.only), args.values, "--values"):
         print(f"# {printable(tensor.name)} {tensor.dtype} {shape_text(tensor.shape)}")
         write_values(sys.stdout, tensor.values())
 

@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import logging
 
 from .arguments import add_backend, add_checkpoint, add_json, add_network, print_json, shapes_of
 
@@ -25,6 +24,4 @@ def run(args: argparse.Namespace) -> int:
         print_json({"layers": [dataclasses.asdict(layer) for layer in layers], "totals": totals(layers)})
     else:
         print(format_layers(layers))
-    if any(layer.shape is None for layer in layers):
-        logging.getLogger("mxtrain").info("some figures need an input's shape: add --shape [NAME=]C,H,W")
     return 0

@@ -48,8 +48,8 @@ def run(args: argparse.Namespace) -> int:
     masks = PictureFolder(args.out or MASK_FOLDER)
 
     def row(each: Any) -> Row:
-        if (each.mask is None) != (first.mask is None):
-            raise InputError(f"{each.id} and {first.id} give a mask and a single class; use one size, or --raw")
+        if (each.mask is None, each.values is None) != (first.mask is None, first.values is None):
+            raise InputError(f"only one of {each.id} and {first.id} gives a single class; use one size, or --raw")
         if each.mask is not None:
             return {"id": each.id, "mask": str(masks.save(mask_picture(each.mask), each.id))}
         if each.values is not None:

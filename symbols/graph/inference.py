@@ -4,21 +4,24 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from symbols.graph.graph import Graph
+from symbols.graph.meanings import origin, output_meanings  # noqa: F401
 from symbols.graph.node import Link, Node
 from symbols.graph.operators import Trait
 
 _FLOAT_TYPES = (0, 1, 2)  # MXNet's numbers for float32, float64 and float16
-_MEANINGS = {
-    **dict.fromkeys(("SoftmaxOutput", "SoftmaxActivation", "softmax"), "probabilities"),
-    **dict.fromkeys(("LogisticRegressionOutput", "sigmoid"), "sigmoid"),
-    **dict.fromkeys(("LinearRegressionOutput", "MAERegressionOutput"), "values"),
-}
+_TRUTH_READERS = ("CTCLoss", "_contrib_MultiBoxTarget")  # their second input
 
 
 def for_inference(graph: Graph) -> Graph:
-    """Each loss head becomes the operator that gives the same output without a label, under the same name."""
+    """Each loss head becomes the operator that gives the same output without a label, under the same name.
+
+    A `MakeLoss` that sends no gradient back is how symbols show an output, such as SSD's boxes, so it is no loss.
+    """
+    stopped = {node.source().name for node in graph.layers if node.op == "BlockGrad"}
 
     def plain(node: Node) -> Node:
+        if node.op == "MakeLoss" and (node.get("grad_scale", 1) == 0 or node.name in stopped):
+            return replace(node, op="_copy", attrs={})
         if node.has(Trait.LABELLED_LOSS):
             return _without_label(node)
         # MXNet has no float16 convolution for the CPU, and weights reach the network as dense float32.
@@ -46,18 +49,22 @@ def _without_label(loss: Node) -> Node:
     return replace(bare, op="reshape_like", inputs=(source, scores))
 
 
-def usable_outputs(graph: Graph, labels: Collection[str]) -> list[str]:
-    """The outputs that are no loss and need none of `labels`."""
-    needy = graph.reached_from(lambda node: node.has(Trait.OWN_LOSS) or (node.is_variable and node.name in labels))
+def label_variables(graph: Graph) -> set[str]:
+    """`Graph.labels`, and those that reach a loss through a reshape or an operator of their own."""
+    truths = (origin(node.inputs[1]) for node in graph.layers if node.op in _TRUTH_READERS and node.inputs[1:])
+    read = (*(head.label for head in graph.heads), *(node.name for node in truths if node.is_variable))
+    return {*graph.labels, *filter(None, read)}
+
+
+def usable_outputs(graph: Graph, labels: Collection[str], losses: bool = False) -> list[str]:
+    """The outputs that need none of `labels`, and unless `losses` are wanted are no loss."""
+    needy = graph.reached_from(
+        lambda node: (node.has(Trait.OWN_LOSS) and not losses) or (node.is_variable and node.name in labels)
+    )
     return [end.name for end in graph.ends if end.node not in needy]
 
 
-def output_meanings(graph: Graph) -> dict[str, str]:
-    """What each output holds: `probabilities`, `sigmoid`, a regression's `values`, or else raw `scores`."""
-    meanings = {}
-    for end in graph.ends:
-        node = end.node
-        while node.has(Trait.KEEPS_ORDER) or node.op == "transpose":
-            node = node.source()
-        meanings[end.name] = _MEANINGS.get(node.get("act_type", node.op), "scores")
-    return meanings
+def with_pooling_of(fitted: Graph, graph: Graph) -> Graph:
+    """`graph`, rounding its pooled sizes as the layers of the same name do in `fitted`."""
+    attrs = {node.name: node.attrs for node in fitted.layers if node.op == "Pooling"}
+    return graph.rewrite(lambda node: replace(node, attrs=attrs[node.name]) if node.name in attrs else None)

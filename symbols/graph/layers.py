@@ -1,6 +1,7 @@
 """Every internal output of a network, with its shape, parameters and FLOPs."""
 
 import math
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -9,6 +10,9 @@ from symbols.graph.graph import Graph, Shape
 from symbols.graph.node import Node
 from symbols.graph.operators import Trait
 
+# Operators that multiply matrices in ways of their own: quantized, fused or a user's.
+_UNCOUNTED = re.compile(r"conv(?!ert)|fully|dot|gemm|matmul|einsum|rnn|correlation|custom", re.IGNORECASE)
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -16,14 +20,14 @@ class Layer:
 
     name: str  # as `get_internals()` names it
     op: str
-    # Each of these is None when it depends on an input whose shape was not given.
+    # Each of these is None when it depends on a shape or an operator that is not known.
     shape: Shape | None  # without the batch axis
     parameters: int | None  # learnt values; a shared weight counts where it is first used
     flops: int | None  # two for each multiply-add of a convolution or matrix product; other operators count as 0
 
 
 def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection[str], batch: int = 1) -> list[Layer]:
-    """The layers in the order they run. `known` has the shapes of variables and internal outputs for `batch` samples."""
+    """In the order they run. `known` has the shapes of variables and internal outputs for `batch` samples."""
     uncounted = set(graph.arguments) - set(inputs) - set(graph.labels)
     layers = []
     for output in (link for layer in graph.layers for link in layer.links):
@@ -35,6 +39,8 @@ def describe_layers(graph: Graph, known: Mapping[str, Shape], inputs: Collection
         flops: int | None = 0
         if node.has(Trait.PRODUCT) and not output.slot:
             flops = 2 * _multiply_adds(node, operands, shape) // batch if shape and all(operands) else None
+        elif not output.slot and (node.subgraphs or _UNCOUNTED.search(node.op)):
+            flops = None
         layers.append(Layer(name, node.op, shape[1:] if shape and shape[0] == batch else shape, parameters, flops))
     return layers
 

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from trainer.checkpoints.locate import Epoch, locate
-from trainer.checkpoints.reading import Globs, read_tensors, select
+from trainer.checkpoints.reading import Globs, read_stored, select
 from trainer.checkpoints.summary import finite_or_none
-from trainer.checkpoints.tensor import Tensor, chunks
+from trainer.checkpoints.tensor import TENSORFLOW_ORDER, Tensor, chunks
 
 MEASURES = ("changed_share", "max_change", "distance", "relative_distance")
 
@@ -19,7 +19,8 @@ def diff_checkpoints(
 ) -> dict[str, Any]:
     """What `mxtrain diff --json` prints: the `old` and `new` paths, and `tensors` with a row for each name."""
     found = locate(old, epochs[0]), locate(new, epochs[1])
-    before, after = ({tensor.name: tensor for tensor in read_tensors(each)} for each in found)
+    order = TENSORFLOW_ORDER if any(each.tensorflow for each in found) else None  # for a dump of either
+    before, after = ({tensor.name: tensor.in_order(order) for tensor in read_stored(each)} for each in found)
     names = [tensor.name for tensor in select(list((before | after).values()), only)]
     rows = [_compare(name, before.get(name), after.get(name)) for name in names]
     return {"old": str(found[0].weights), "new": str(found[1].weights), "tensors": rows}

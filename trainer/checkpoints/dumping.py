@@ -1,5 +1,6 @@
 """Writes a checkpoint's values as `.npz`, `.safetensors` or text."""
 
+import json
 import logging
 import re
 import zipfile
@@ -14,8 +15,9 @@ from mxbase.errors import InputError
 from mxbase.output_files import writing
 from mxbase.text_table import printable
 from trainer.checkpoints.locate import Epoch, locate
-from trainer.checkpoints.reading import Globs, read_tensors
-from trainer.checkpoints.tensor import Tensor, chunks
+from trainer.checkpoints.portable import order_note
+from trainer.checkpoints.reading import Globs, read_stored
+from trainer.checkpoints.tensor import MXNET_ORDER, TENSORFLOW_ORDER, AxisOrder, Tensor, arranged, chunks, is_order
 
 BIAS_WORDS = {"weight": "bias", "weights": "biases", "kernel": "bias", "W": "b", "w": "b"}
 _WEIGHT_WORD = re.compile(rf"(?<![A-Za-z])({'|'.join(BIAS_WORDS)})(?![A-Za-z])")
@@ -46,34 +48,36 @@ def dump_checkpoint(
     if (suffix := out.suffix.lower()) not in WRITERS:
         raise InputError(f"--out {out}: end the name in {' or '.join(WRITERS)}, which picks the format")
     found = locate(checkpoint, epoch)
-    source = _checked_order(source_order or ("HWIO" if found.tensorflow else "OIHW"), "--source-order")
-    target = _checked_order(order or "OIHW", "--order") if order or suffix == ".txt" else None
-    tensors = []
-    for tensor in read_tensors(found, only):
+    source = _checked_order(source_order, "--source-order") if source_order else None
+    target = _checked_order(order or MXNET_ORDER, "--order") if order or suffix == ".txt" else None
+    tensors, stored = [], read_stored(found, only)
+    noted = stored[0].order if stored else None
+    source = source or (noted.stored if noted else TENSORFLOW_ORDER if found.tensorflow else MXNET_ORDER)
+    in_mxnet = noted.mxnet if noted else MXNET_ORDER if found.tensorflow else source
+    # Without this note, a kernel whose axes are of one length would be read back scrambled.
+    note = order_note(AxisOrder(target or source, in_mxnet))
+    for tensor in stored:
         if tensor.is_real or (suffix == ".npz" and tensor.dtype != "string"):
             tensors.append(tensor)
         else:
             logging.getLogger("mxtrain").warning("leaving out %r: it holds %s values", tensor.name, tensor.dtype)
     tensors = _biases_after_weights(tensors)
     with writing(out) as temporary:
-        WRITERS[suffix](temporary, (_arranged(tensor, source, target) for tensor in tensors))
+        WRITERS[suffix](temporary, (_arranged(tensor, source, target) for tensor in tensors), note)
     return [tensor.name for tensor in tensors]
 
 
 def _checked_order(order: str, flag: str) -> str:
-    if sorted(letters := order.strip().upper()) != sorted("OIHW"):
+    if not is_order(letters := order.strip().upper()):
         raise InputError(f"{flag} {order}: give the letters O, I, H and W once each, as in OIHW, OHWI or HWIO")
     return letters
 
 
 def _arranged(tensor: Tensor, source: str, target: str | None) -> _Array:
-    """Dense layers have no H or W, 1-D convolutions no H, and 3-D ones have D before H."""
     values = tensor.values()
     if target is None or not 2 <= values.ndim <= 5:
         return _Array(tensor.name, values, "")
-    spatial = str.maketrans({"H": {4: "H", 5: "DH"}.get(values.ndim, ""), "W": "W" if values.ndim > 2 else ""})
-    source, target = source.translate(spatial), target.translate(spatial)
-    return _Array(tensor.name, values.transpose([source.index(axis) for axis in target]), target)
+    return _Array(tensor.name, *arranged(values, source, target))
 
 
 def _biases_after_weights(tensors: list[Tensor]) -> list[Tensor]:
@@ -89,26 +93,27 @@ def _biases_after_weights(tensors: list[Tensor]) -> list[Tensor]:
     return [names[name] for name in dict.fromkeys([*order, *names])]
 
 
-def _write_npz(path: Path, arrays: Iterable[_Array]) -> None:
+def _write_npz(path: Path, arrays: Iterable[_Array], note: dict[str, str]) -> None:
     # Not `np.savez`, which holds every array at once and takes the names `file` and `allow_pickle` for itself.
     with zipfile.ZipFile(path, "w") as archive:
+        archive.comment = json.dumps(note).encode()
         for array in arrays:
             with archive.open(f"{array.name}.npy", "w", force_zip64=True) as member:
                 np.save(member, np.asarray(array.values, order="C"), allow_pickle=False)
 
 
-def _write_safetensors(path: Path, arrays: Iterable[_Array]) -> None:
+def _write_safetensors(path: Path, arrays: Iterable[_Array], note: dict[str, str]) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
     try:
         # safetensors writes an array's memory as it lies, whatever its strides.
-        save_file({array.name: np.asarray(array.values, order="C") for array in arrays}, path)
+        save_file({array.name: np.asarray(array.values, order="C") for array in arrays}, path, note)
     except SafetensorError as error:
         raise OSError(0, str(error)) from None
 
 
-def _write_text(path: Path, arrays: Iterable[_Array]) -> None:
+def _write_text(path: Path, arrays: Iterable[_Array], note: dict[str, str]) -> None:
     with path.open("w", encoding="utf-8") as file:
         for array in arrays:
             shape = " ".join(map(str, array.values.shape))
@@ -132,7 +137,7 @@ def _as_text(values: np.ndarray) -> Iterator[str]:
     return (" ".join([layout] * len(chunk)) % tuple(chunk.tolist()) for chunk in chunks(values))
 
 
-WRITERS: dict[str, Callable[[Path, Iterable[_Array]], None]] = {
+WRITERS: dict[str, Callable[[Path, Iterable[_Array], dict[str, str]], None]] = {
     ".npz": _write_npz,
     ".safetensors": _write_safetensors,
     ".txt": _write_text,

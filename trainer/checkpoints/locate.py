@@ -11,6 +11,7 @@ from mxbase.files import read_text, user_path
 
 Epoch = int | str | None  # a number, "latest" or "best"
 RUN_PREFIX = "model"
+PORTABLE_SUFFIXES = (".safetensors", ".npz")
 MAX_NOTE_BYTES = 2**24
 _PARAMS_FILE = re.compile(r"(?P<prefix>.+)-(?P<epoch>[0-9]+)\.params")
 _TENSORFLOW_FILE = re.compile(r"(?P<prefix>.+?)(\.index|\.meta|(\.data)?-[0-9?]{5}-of-[0-9]{5})")
@@ -22,7 +23,7 @@ TABLE_MAGIC = bytes.fromhex("57fb808b247547db")  # ends a TensorFlow index, and 
 class Checkpoint:
     """Where a checkpoint's parts are. A part that does not exist is None."""
 
-    weights: Path | None  # a `.params` file, or the prefix of a TensorFlow checkpoint
+    weights: Path | None  # a `.params`, `.safetensors` or `.npz` file, or the prefix of a TensorFlow checkpoint
     symbol: Path | None = None
     run: Path | None = None  # the folder of the mxtrain run that wrote it
     epoch: int | None = None
@@ -60,6 +61,20 @@ def locate(checkpoint: str | Path, epoch: Epoch = None, symbol: str | Path | Non
 def list_series(checkpoint: str | Path) -> dict[int, Checkpoint]:
     """Every saved epoch of the series that a path names or belongs to, in rising order. Empty for a lone file."""
     return _series_of(locate(checkpoint))
+
+
+def describe_epoch(checkpoint: Checkpoint) -> str:
+    """Which epoch this is, and the run's best if that is another. Empty for a file without a number."""
+    if checkpoint.epoch is None or checkpoint.weights is None:
+        return ""
+    text = f"epoch {checkpoint.epoch} ({checkpoint.weights})"
+    try:
+        best = _best_epoch(checkpoint, checkpoint.weights)
+    except InputError:
+        return text
+    if best == checkpoint.epoch:
+        return f"{text}, the run's best"
+    return f"{text}; the best is epoch {best}: add --epoch best" if best in _series_of(checkpoint) else text
 
 
 def tensorflow_files(prefix: Path) -> list[Path]:
@@ -108,7 +123,7 @@ def _files(folder: Path) -> list[Path]:
 def _tensorflow_prefix(file: Path) -> Path | None:
     if match := _TENSORFLOW_FILE.fullmatch(file.name):
         return file.with_name(match["prefix"])
-    if file.suffix == ".params" or (size := file.stat().st_size) < len(TABLE_MAGIC):
+    if file.suffix.lower() in (".params", *PORTABLE_SUFFIXES) or (size := file.stat().st_size) < len(TABLE_MAGIC):
         return None
     with file.open("rb") as opened:
         opened.seek(size - len(TABLE_MAGIC))
@@ -119,7 +134,8 @@ def _all_in(folder: Path) -> list[Checkpoint]:
     files = _files(folder)
     if params := [file for file in files if file.suffix == ".params"]:
         return [_mxnet(file) for file in params]
-    return [_tensorflow(prefix) for prefix in dict.fromkeys(map(_tensorflow_prefix, files)) if prefix]
+    tensorflow = [_tensorflow(prefix) for prefix in dict.fromkeys(map(_tensorflow_prefix, files)) if prefix]
+    return tensorflow or [_mxnet(file) for file in files if file.suffix == ".safetensors"]
 
 
 def _series_name(checkpoint: Checkpoint) -> str:
@@ -140,8 +156,9 @@ def _series_of(checkpoint: Checkpoint) -> dict[int, Checkpoint]:
 def _under_prefix(prefix: Path) -> Checkpoint:
     if series := _series(prefix.parent, prefix.name):
         return series[max(series)]
-    if (weights := Path(f"{prefix}.params")).is_file():
-        return _mxnet(weights)
+    for suffix in (".params", ".safetensors"):  # an .npz beside a symbol is as likely to hold data
+        if (weights := Path(f"{prefix}{suffix}")).is_file():
+            return _mxnet(weights)
     if (symbol := Path(f"{prefix}-symbol.json")).is_file():
         return Checkpoint(None, symbol, _run_of(symbol))
     if tensorflow_files(prefix):
@@ -172,7 +189,11 @@ def _in_folder(folder: Path) -> Checkpoint:
     if (folder / "variables").is_dir():  # a SavedModel
         return _in_folder(folder / "variables")
     inside = sorted({str(file.parent) for file in folder.glob("*/*.params")})
-    hint = f"these folders inside it do: {', '.join(inside[:10])}" if inside else "it has no .params or .index file"
+    hint = (
+        f"these folders inside it do: {', '.join(inside[:10])}"
+        if inside
+        else "it has no .params, .safetensors or .index file"
+    )
     raise InputError(f"{folder} holds no checkpoint; {hint}")
 
 

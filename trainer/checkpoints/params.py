@@ -12,11 +12,10 @@ import numpy as np
 
 from mxbase.errors import InputError
 from mxbase.text_table import shape_text
-from trainer.checkpoints.tensor import MAX_AXES, Tensor, is_plausible, map_file
+from trainer.checkpoints.tensor import MAX_AXES, MAX_TENSORS, Tensor, is_plausible, map_file
 
 FILE_MAGIC = 0x112
 V1, V2, V3 = 0xF993FAC8, 0xF993FAC9, 0xF993FACA
-MAX_TENSORS = 200_000
 DTYPES = (
     *("float32", "float64", "float16", "uint8", "int32", "int8", "int64"),
     *("bool", "int16", "uint16", "uint32", "uint64", "bfloat16"),

@@ -9,8 +9,7 @@ import google_crc32c
 
 from mxbase.errors import InputError
 from trainer.checkpoints.locate import TABLE_MAGIC
-from trainer.checkpoints.params import MAX_TENSORS
-from trainer.checkpoints.tensor import map_file
+from trainer.checkpoints.tensor import MAX_TENSORS, map_file
 
 FOOTER_BYTES = 48
 MAX_KEY_BYTES = 4096

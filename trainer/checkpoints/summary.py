@@ -10,7 +10,7 @@ import numpy as np
 
 from mxbase.errors import InputError
 from trainer.checkpoints.locate import Epoch, locate
-from trainer.checkpoints.reading import Globs, read_tensors
+from trainer.checkpoints.reading import Globs, read_stored
 from trainer.checkpoints.tensor import Tensor
 
 STATISTICS = ("min", "max", "mean", "std", "zero_share", "non_finite_share")
@@ -20,10 +20,10 @@ def inspect_checkpoint(checkpoint: str | Path, *, epoch: Epoch = None, only: Glo
     """What `mxtrain inspect --json` prints: `path`, `tensors` and `totals`."""
     found = locate(checkpoint, epoch)
     try:
-        tensors = read_tensors(found, only)
+        tensors = read_stored(found, only)
     except InputError as error:
         # A checkpoint that fails its run's checksum is still worth a look; any other fault is raised again.
-        tensors = read_tensors(found, only, verify=False)
+        tensors = read_stored(found, only, verify=False)
         logging.getLogger("mxtrain").warning("%s", error)
     rows = [summarise(tensor) for tensor in tensors]
     totals = {

@@ -3,8 +3,9 @@
 import math
 import mmap
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,9 +13,18 @@ from mxbase.errors import InputError
 from mxbase.text_table import shape_text
 
 MAX_AXES = 32  # NumPy's own limit
+MAX_TENSORS = 200_000
 MAX_VALUES = 2**48
 MAX_DENSE_BYTES = 2**33  # of an array that a file holds sparsely, once its zeros are filled in
 CHUNK_VALUES = 2**16  # small enough for a chunk's float64 copies to stay in the processor's cache
+MXNET_ORDER, TENSORFLOW_ORDER = "OIHW", "HWIO"
+
+
+class AxisOrder(NamedTuple):
+    """What a dump says of its weights' axes."""
+
+    stored: str
+    mxnet: str  # as MXNet holds the same weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +38,7 @@ class Tensor:
     stored: np.ndarray  # what the file holds: bfloat16 as its bits, and of a sparse array only the listed values
     storage: str = "dense"  # or "row_sparse" or "csr"
     indices: tuple[np.ndarray, ...] = ()  # (rows,) for row_sparse, (row starts, columns) for csr
+    order: AxisOrder | None = None  # where the file notes one
 
     @property
     def count(self) -> int:
@@ -56,6 +67,14 @@ class Tensor:
             dense[np.repeat(np.arange(len(starts) - 1), np.diff(starts)), columns] = stored
         return dense
 
+    def in_order(self, target: str | None = None) -> "Tensor":
+        """A dump's tensor in MXNet's order, or in `target`. One whose file notes no order stays as it is."""
+        if self.order is None or not 2 <= len(self.shape) <= 5:
+            return self
+        order = self.order._replace(stored=target or self.order.mxnet)
+        stored, _ = arranged(self.stored, self.order.stored, order.stored)
+        return replace(self, shape=stored.shape, stored=stored, order=order)
+
     def stored_chunks(self) -> Iterator[np.ndarray]:
         """The stored values in flat pieces, so that working through them needs little memory."""
         return (self._widened(chunk) for chunk in chunks(self.stored))
@@ -72,6 +91,17 @@ def chunks(array: np.ndarray) -> Iterator[np.ndarray]:
     """An array's values in order, as flat pieces."""
     flat = array.reshape(-1)
     return (flat[start : start + CHUNK_VALUES] for start in range(0, flat.size, CHUNK_VALUES))
+
+
+def arranged(weight: np.ndarray, source: str, target: str) -> tuple[np.ndarray, str]:
+    """In the order `target`, and its axes. Dense layers have no H or W, 1-D convolutions no H, 3-D ones D before H."""
+    spatial = str.maketrans({"H": {4: "H", 5: "DH"}.get(weight.ndim, ""), "W": "W" if weight.ndim > 2 else ""})
+    source, target = source.translate(spatial), target.translate(spatial)
+    return weight.transpose([source.index(axis) for axis in target]), target
+
+
+def is_order(letters: object) -> bool:
+    return isinstance(letters, str) and sorted(letters) == sorted(MXNET_ORDER)
 
 
 def is_plausible(shape: Sequence[int]) -> bool:

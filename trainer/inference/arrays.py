@@ -2,19 +2,22 @@
 
 import logging
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from iterators.arrays.npz import read_arrays
 from iterators.arrays.source import ArrayOptions, as_input
 from iterators.images.preprocessing import Normaliser
 from mxbase.errors import InputError
 from mxbase.text_table import shape_text
+from trainer.checkpoints import npz
 from trainer.inference.inputs import Item
 from trainer.inference.model import SavedModel
 from trainer.inference.run_notes import main_input, read_run_config
+
+PIECE_BYTES = 2**20  # of an .npz, read at a time
+USUAL_LABELS = ("label", "softmax_label")
 
 
 def read_array_items(source: Path | np.ndarray, network: SavedModel) -> Iterator[Item]:
@@ -44,30 +47,45 @@ def _map_npy(path: Path) -> np.ndarray:
 
 def _from_npz(path: Path, network: SavedModel) -> Iterator[Item]:
     own = _array_options(network)
+    with npz.opened(path) as archive:
+        keys = _array_keys(npz.array_names(archive), network, own)
+        if (main := main_input(network.inputs, network.info)) not in keys:
+            raise InputError(f"{path} has no array {main!r}; save one for each input: {', '.join(network.inputs)}")
+        members = {name: npz.member(path, archive, key) for name, key in keys.items()}
+        _check_rows(str(path), members)
+        rows = max(PIECE_BYTES * members[main].shape[0] // sum(each.size for each in members.values()), 1)
+        for number, piece in enumerate(zip(*(each.pieces(rows) for each in members.values()), strict=True)):
+            yield from _items(path, dict(zip(members, piece, strict=True)), number * rows, network, own)
+
+
+def _array_keys(stored: Collection[str], network: SavedModel, own: ArrayOptions) -> dict[str, str]:
+    """Each variable takes the array of its own name, else the one that the run read, else the usual one."""
     main = main_input(network.inputs, network.info)
-    # Each variable takes the array of its own name, else the one that the run read, else the usual one.
     keys = {name: [name, own.inputs.get(name, name), "data" if name == main else name] for name in network.inputs}
-    labels = dict.fromkeys([*network.trained.labels, *network.info.labels]) or {"label": None}
-    keys |= {name: [name, own.labels.get(name, name), "label" if len(labels) == 1 else name] for name in labels}
-    stored = read_arrays(path, (), optional=[key for candidates in keys.values() for key in candidates])
-    found = {name: stored[key] for name, candidates in keys.items() for key in reversed(candidates) if key in stored}
-    if main not in found:
-        raise InputError(f"{path} has no array {main!r}; save one for each input: {', '.join(network.inputs)}")
-    _check_rows(str(path), found)
-    inputs = {name: as_input(found[name]) for name in network.inputs if name in found}
+    labels = network.labels or {name: name for name in network.info.labels} or {"label": "label"}
+    for name, theirs in labels.items():
+        keys[name] = [name, theirs, own.labels.get(theirs, name), *(USUAL_LABELS if len(labels) == 1 else ())]
+    return {name: key for name, candidates in keys.items() for key in reversed(candidates) if key in stored}
+
+
+def _items(
+    path: Path, found: dict[str, np.ndarray], first_row: int, network: SavedModel, own: ArrayOptions
+) -> Iterator[Item]:
+    inputs = {name: as_input(array) for name, array in found.items() if name in network.inputs}
     images = {name for name, array in inputs.items() if _holds_images(name, array, network)}
     # As in training, the run's mean and std are for its uint8 inputs, or else for the first.
     normalised = [name for name in inputs if inputs[name].dtype == np.uint8] or [next(iter(own.inputs))]
     for name in inputs.keys() & set(normalised) - images - set(network.info.preprocessing):
         shape = inputs[name].shape[1:]
-        inputs[name] = Normaliser(*own.normalisation(shape[0] if shape else 1, path), shape)(inputs[name])
-    for row in range(len(found[main])):
+        inputs[name] = Normaliser(*own.normalisation(shape[0] if shape else 1, path), shape)(inputs[name].copy())
+    for row in range(len(next(iter(found.values())))):
         yield Item(
-            str(row),
-            f"{path}, row {row}",
+            str(first_row + row),
+            f"{path}, row {first_row + row}",
             pixels={name: inputs[name][row].transpose(1, 2, 0) for name in images},
             arrays={name: array[row] for name, array in inputs.items() if name not in images},
-            label={name: found[name][row] for name in labels if name in found} or None,
+            label={name: array[row] for name, array in found.items() if name not in inputs} or None,
+            source=path,
         )
 
 
@@ -85,12 +103,12 @@ def _holds_images(name: str, array: np.ndarray, network: SavedModel) -> bool:
     return array.dtype == np.uint8 and array.ndim == 4 and array.shape[1] in (1, 3, 4) and not known_otherwise
 
 
-def _check_rows(where: str, arrays: dict[str, np.ndarray]) -> None:
+def _check_rows(where: str, arrays: Mapping[str, np.ndarray | npz.Member]) -> None:
     for name, array in arrays.items():
-        if array.dtype.kind not in "buif" or not array.ndim or not array.size:
+        if array.dtype.kind not in "buif" or not array.shape or not array.size:
             raise InputError(
                 f"{where}: {name} is {array.dtype} of shape {array.shape}; it needs a row of numbers a sample"
             )
-    if len({len(array) for array in arrays.values()}) > 1:
-        lengths = ", ".join(f"{name} has {len(array):,}" for name, array in arrays.items())
+    if len({array.shape[0] for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{name} has {array.shape[0]:,}" for name, array in arrays.items())
         raise InputError(f"{where}: every array needs one row a sample, but {lengths}")

@@ -4,23 +4,27 @@ import itertools
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from iterators.images.decoding import decode_image, read_image
-from iterators.images.preprocessing import Preprocessing
+from iterators.prefetch import prefetched
 from mxbase.errors import InputError
-from mxbase.text_table import shape_text
+from mxcompat.environment import usable_cores
 from trainer.checkpoints.locate import Checkpoint, Epoch, locate
 from trainer.inference.arrays import read_array_items
 from trainer.inference.inputs import Input, Item, read_items
 from trainer.inference.model import SavedModel
-from trainer.inference.run_notes import Shapes, input_shapes, main_input
+from trainer.inference.preparing import Preparer, Sample
+from trainer.inference.rows import Rows
+from trainer.inference.run_notes import Shapes
 
-STATE_NAME = "init_h"  # the input that segmentation data fills with zeros
+Arrays = dict[str, np.ndarray]
+BATCHES_AHEAD = 1
+MAX_DECODING_THREADS, IMAGES_PER_THREAD = 8, 4
 LARGEST_DEFAULT_BATCH = 64
 DEFAULT_BATCH_VALUES = 2**20
 log = logging.getLogger("mxtrain")
@@ -38,6 +42,7 @@ class InferenceOptions:
     backend: str = "auto"
     root: str | Path | None = None
     zeros: Sequence[str] = ()
+    skip_bad: bool = False
     mean: float | Sequence[float] | None = None
     std: float | Sequence[float] | None = None
     channel_order: str | None = None
@@ -65,126 +70,60 @@ class InferenceOptions:
         return SavedModel(found, layers, device=self.device, backend=self.backend, **options)
 
 
-@dataclass(frozen=True)
-class Sample:
-    """One input, ready for the network."""
-
-    item: Item
-    data: dict[str, np.ndarray]
-    image_size: tuple[int, int] | None  # the height and width that its image had, if it was one
-
-
 class Batcher:
-    """Prepares inputs for a network as its run did, or as the options say."""
+    """Batches of prepared samples. They are made on other threads, while the network computes."""
 
     def __init__(self, network: SavedModel, options: InferenceOptions) -> None:
         self.network, self.options = network, options
-        self.main = main_input(network.inputs, network.info)
-        self.shapes = input_shapes(network.inputs, options.shape, network.info)
-        if unknown := [name for name in options.zeros if name not in self.shapes]:
-            raise InputError(f"--zeros {unknown[0]}: give its shape, as in --shape {unknown[0]}=128")
-        self._zeros = {*options.zeros, *({STATE_NAME} & set(network.info.inputs) & set(network.inputs))}
-        self._preprocessing: dict[str, Preprocessing] = {}
-        self._warned: set[str] = set()
+        self._preparer = Preparer(network, network.sample_shapes(options.shape), options.image_changes, options.zeros)
+        self.main, self.preprocessing = self._preparer.main, self._preparer.preprocessing
+        self.skipped = 0
 
-    def batches(self, inputs: Input | Sequence[Input]) -> Iterator[tuple[list[Sample], dict[str, np.ndarray]]]:
-        """Consecutive samples of one shape, and their stacked arrays by input name."""
-        items = read_items(inputs, self.options.root, lambda source: read_array_items(source, self.network))
-        for shapes, alike in itertools.groupby(map(self._prepare, items), _shapes_of):
-            fitting = DEFAULT_BATCH_VALUES // max(sum(map(math.prod, shapes)), 1)
-            size = self.options.batch_size or min(max(fitting, 1), LARGEST_DEFAULT_BATCH)
-            while samples := list(itertools.islice(alike, size)):
-                yield samples, {name: np.stack([each.data[name] for each in samples]) for name in samples[0].data}
+    def samples(self, inputs: Input | Sequence[Input]) -> tuple[Sample, Iterator[Sample]]:
+        """The first sample, and all of them."""
+        samples = self._readable(inputs)
+        if (first := next(samples, None)) is None:
+            raise InputError("no image of the inputs could be read" if self.skipped else "the inputs hold no samples")
+        return first, itertools.chain([first], samples)
 
-    def outputs(self, inputs: Input | Sequence[Input]) -> Iterator[tuple[list[Sample], dict[str, np.ndarray]]]:
+    def batches(self, samples: Iterator[Sample], size: int | None = None) -> Iterator[tuple[list[Sample], Arrays]]:
+        """Consecutive samples of one shape, and their stacked arrays by input name. `size` overrules the options."""
+        return prefetched(self._stacked(samples, size or self.options.batch_size), BATCHES_AHEAD)
+
+    def outputs(self, inputs: Input | Sequence[Input]) -> Iterator[tuple[list[Sample], Arrays]]:
         """Samples, and the network's outputs with exactly one row for each."""
-        for samples, data in self.batches(inputs):
-            outputs = self.network.forward(data)
-            for name, values in outputs.items():
-                if values.shape[:1] != (len(samples),):
-                    if self.options.batch_size != 1:
-                        raise InputError(
-                            f"{name} is {shape_text(values.shape)} for {len(samples)} inputs, not a row for each; "
-                            "use --batch-size 1"
-                        )
-                    outputs[name] = values[None]
-            yield samples, outputs
+        first, every = self.samples(inputs)
+        self.rows = Rows(self.network, first.shapes)
+        for samples, data in self.batches(every, self.rows.batching.fixed):
+            yield samples, self.rows(data)
 
-    def preprocessing(self, name: str) -> Preprocessing:
-        """How an image becomes the input `name`."""
-        if name not in self._preprocessing:
-            self._preprocessing[name] = self._choose_preprocessing(name)
-        return self._preprocessing[name]
+    def _stacked(self, every: Iterator[Sample], size: int | None) -> Iterator[tuple[list[Sample], Arrays]]:
+        for shapes, alike in itertools.groupby(every, lambda sample: sample.shapes):
+            fitting = DEFAULT_BATCH_VALUES // max(sum(map(math.prod, shapes.values())), 1)
+            while samples := list(itertools.islice(alike, size or min(max(fitting, 1), LARGEST_DEFAULT_BATCH))):
+                yield samples, {name: np.stack([each.data[name] for each in samples]) for name in shapes}
 
-    def _choose_preprocessing(self, name: str) -> Preprocessing:
-        shape: Any = self.shapes.get(name)
-        if shape is None or len(shape) != 3 or shape[0] not in (1, 3, 4):
-            known = f"is {shape_text(shape)}, which is no image" if shape else "has no stored shape"
-            raise InputError(f"the input {name} {known}; give channels, height and width, as in --shape 3,224,224")
-        own, changes = self.network.info.preprocessing.get(name), self.options.image_changes
-        if own is None:
-            chosen = replace(Preprocessing(shape, fit="crop" if self.options.resize else "stretch"), **changes)
-            log.info("images become %s: %s", name, _describe(chosen))
-        else:
-            if "mean" in changes:
-                changes["mean_image"] = ()
-            if own.shape != shape and own.fit != "stretch":  # the run's scale and crop were for another size
-                changes = {"resize": None, "fit": "crop" if self.options.resize else "stretch", **changes}
-            chosen = replace(own, shape=shape, **changes)
-            if chosen.mean_image and (shape != own.shape or chosen.fit == "whole"):
-                raise InputError(
-                    f"the run subtracts a mean image of {shape_text(own.shape)}; for other sizes give --mean"
-                )
-        for flag, values in (("--mean", chosen.mean), ("--std", chosen.std)):
-            if len(values) not in (1, shape[0]) or not np.isfinite(values).all() or (flag == "--std" and 0 in values):
-                raise InputError(f"{flag} {values}: give one finite number or {shape[0]}, and no 0 to divide by")
-        return chosen
+    def _readable(self, inputs: Input | Sequence[Input]) -> Iterator[Sample]:
+        items = read_items(inputs, self.options.root, lambda source: read_array_items(source, self.network))
+        for sample in self._prepared(items):
+            if isinstance(sample, Sample):
+                yield sample
+            elif self.options.skip_bad:
+                self.skipped += 1
+                log.warning("skipped %s", sample)
+            else:
+                raise InputError(f"{sample} (--skip-bad goes on without such images)")
+        report_skipped(self.skipped)
 
-    def _prepare(self, item: Item) -> Sample:
-        images = dict(item.pixels)
-        if item.image is not None:
-            channels = self.preprocessing(self.main).shape[0]
-            is_file = isinstance(item.image, Path)
-            images[self.main] = _read(item, channels) if is_file else decode_image(item.image, channels, item.where)
-        elif not images and self.options.image_changes:
-            raise InputError(f"{item.where}: arrays are fed as they are, so leave out --mean, --std and the like")
-        data = {name: self._from_image(name, image, item) for name, image in images.items()}
-        data |= {name: np.asarray(values, np.float32) for name, values in item.arrays.items()}
-        data |= {name: np.zeros(self.shapes[name], np.float32) for name in self._zeros if name not in data}
-        if absent := [name for name in self.network.inputs if name not in data]:
-            raise InputError(
-                f"{self.network.where} needs {', '.join(absent)}, found neither among the weights nor in {item.where}; "
-                f"give an .npz with an array for each of {', '.join(self.network.inputs)}, or for a state use --zeros"
-            )
-        image = images.get(self.main)
-        return Sample(item, data, None if image is None else (image.shape[0], image.shape[1]))
-
-    def _from_image(self, name: str, image: np.ndarray, item: Item) -> np.ndarray:
-        steps = self.preprocessing(name)
-        if image.shape[2] != steps.shape[0]:
-            raise InputError(f"{item.where} has {image.shape[2]} channels, but {name} takes {steps.shape[0]}")
-        cropped_hard = steps.fit == "crop" and not steps.resize and min(image.shape[:2]) > 2 * max(steps.shape[1:])
-        if cropped_hard and name not in self._warned:
-            self._warned.add(name)
-            log.warning(
-                "only the central %s of %s (%s) is seen; to see all of it, add --fit stretch",
-                *(shape_text(steps.shape[1:]), item.where, shape_text(image.shape[:2])),
-            )
-        return steps.apply(image)
+    def _prepared(self, items: Iterator[Item]) -> Iterator[Sample | InputError]:
+        """In order. Only images are worth a thread, and the first settles the preprocessing for the rest."""
+        yield from map(self._preparer, itertools.islice(items, 1))
+        threads = min(usable_cores(), MAX_DECODING_THREADS)
+        with ThreadPoolExecutor(threads, "decode") as pool:
+            while chunk := list(itertools.islice(items, IMAGES_PER_THREAD * threads)):
+                yield from (pool.map if threads > 1 and chunk[0].image is not None else map)(self._preparer, chunk)
 
 
-def _read(item: Item, channels: int) -> np.ndarray:
-    try:
-        return read_image(item.image, channels)
-    except InputError as error:
-        raise error if item.where == str(item.image) else InputError(f"{item.where}: {error}") from None
-
-
-def _shapes_of(sample: Sample) -> list[tuple[int, ...]]:
-    return [sample.data[name].shape for name in sorted(sample.data)]
-
-
-def _describe(steps: Preprocessing) -> str:
-    mean, std = (",".join(f"{value:g}" for value in values) for values in (steps.mean, steps.std))
-    resize = f" --resize {steps.resize}" if steps.resize else ""
-    return f"--fit {steps.fit}{resize} --channel-order {steps.channel_order} --mean {mean} --std {std}"
+def report_skipped(count: int) -> None:
+    if count:
+        log.warning(f"skipped {count:,} unreadable {'image' if count == 1 else 'images'}")

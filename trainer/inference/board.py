@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from iterators.data import context_for, open_source
+from iterators.data import open_watched
 from mxbase.errors import InputError
 from mxbase.files import read_text, user_path
 from symbols.graph import Graph
@@ -17,6 +17,8 @@ from trainer.checkpoints.locate import MAX_NOTE_BYTES, Checkpoint, list_series, 
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors, select
 from trainer.inference.batcher import Batcher, InferenceOptions
 from trainer.inference.inputs import Input
+from trainer.inference.model import SavedModel
+from trainer.inference.rows import padded
 from trainer.inference.run_notes import read_run_config
 from trainer.monitor import selection
 from trainer.monitor.anatomy import Anatomy
@@ -70,7 +72,7 @@ def write_board(
                 writer, step, "weights", {name: tensors[name].values() for name in subjects.weights if name in tensors}
             )
             if subjects.outputs:
-                computed = settings.network(each, subjects.outputs, final=False).forward(subjects.data)
+                computed = settings.network(each, subjects.outputs, final=False, quiet=True).forward(subjects.data)
                 write_tensors(writer, step, "outputs", computed)
                 drawn = subjects.outputs if outputs else selection.spread(subjects.outputs, _FEATURE_MAPS)
                 write_feature_maps(writer, step, {name: computed[name] for name in drawn})
@@ -103,13 +105,13 @@ class _Subjects:
         self.outputs: list[str] = []
         self.data: Mapping[str, np.ndarray] = {}
         if (globs := as_globs(outputs) or tidy.outputs) and (inputs is not None or checkpoint.run):
-            network = settings.network(checkpoint, globs, final=False, flag="--outputs")
+            network = settings.network(checkpoint, globs, final=False, flag="--outputs", quiet=True)
             self.outputs = network.outputs
             if inputs is not None:
                 self.data = _first_batch(Batcher(network, settings), inputs)
             elif checkpoint.run:
                 try:
-                    self.data = _probe_batch(checkpoint)
+                    self.data = _probe_batch(network)
                 except InputError as error:
                     if outputs:
                         raise InputError(f"{error}; or name inputs to feed after {checkpoint.run}") from None
@@ -118,18 +120,19 @@ class _Subjects:
 
 
 def _first_batch(batcher: Batcher, inputs: Input | Sequence[Input]) -> Mapping[str, np.ndarray]:
-    for _, data in batcher.batches(inputs):
-        return data
-    raise InputError("the inputs hold no samples; name images, a folder, a .lst, a .rec or a .npy that has some")
+    first, samples = batcher.samples(inputs)
+    batching = batcher.network.batching(first.shapes)
+    return padded(next(batcher.batches(samples, batching.fixed))[1], batching.smallest)
 
 
-def _probe_batch(checkpoint: Checkpoint) -> Mapping[str, np.ndarray]:
+def _probe_batch(network: SavedModel) -> Mapping[str, np.ndarray]:
     """The samples that the run itself watched."""
-    config = read_run_config(checkpoint)
-    feeding = context_for(config.data, training=config.data.val is None, seed=config.seed)
-    batch = next(open_source(config.data.val or config.data.train, feeding).batches(1))
+    config = read_run_config(network.checkpoint)
+    source = open_watched(config.data, network.info, seed=config.seed, backend=network.backend.name)
+    batch = next(source.batches(1))
     rows = min(config.monitor.probe_samples or probe_rows(batch.data), len(batch.ids))
-    return {name: array[:rows] for name, array in batch.data.items()}
+    batching = network.batching({name: array.shape[1:] for name, array in batch.data.items()})
+    return padded({name: array[: batching.fixed or rows] for name, array in batch.data.items()}, batching.smallest)
 
 
 def _steps(run: Path | None) -> dict[int | None, int]:

@@ -15,6 +15,7 @@ from mxbase.errors import InputError
 from mxbase.files import user_path
 
 Input = str | Path | np.ndarray
+_ROWS_TO_FIND_ROOT = 100  # the first few images may be missing
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class Item:
     pixels: dict[str, np.ndarray] = field(default_factory=dict)  # decoded images, height x width x channels
     arrays: dict[str, np.ndarray] = field(default_factory=dict)  # fed as they are
     label: Any = None  # numbers, a mask's Path, arrays by label name, or the names of the folders above an image
+    source: Path | None = None  # the list, record file or .npz, which may say what its class numbers mean
 
 
 def read_items(
@@ -65,7 +67,8 @@ def is_list(source: Any) -> bool:
 
 def _records(path: Path) -> Iterator[Item]:
     for record in read_records(path):
-        yield Item(str(record.id), name_record(path, record.number, record.id), record.image, label=record.labels)
+        where = name_record(path, record.number, record.id)
+        yield Item(str(record.id), where, record.image, label=record.labels, source=path)
 
 
 def _files(path: Path, root: str | Path | None) -> Iterator[Item]:
@@ -82,15 +85,17 @@ def _files(path: Path, root: str | Path | None) -> Iterator[Item]:
 
 def _listed(path: Path, root: str | Path | None) -> Iterator[Item]:
     rows = ((line, *_image_and_label(path, line, fields)) for line, fields in iter_rows(path))
-    if (first := next(rows, None)) is None:
+    if not (start := list(itertools.islice(rows, _ROWS_TO_FIND_ROOT))):
         raise InputError(f"{path}: the list is empty")
     folders = [user_path(root)] if root else [path.parent, Path()]
-    folder = next((folder for folder in folders if (folder / first[1]).is_file()), None)
+    folder = next((folder for row in start for folder in folders if (folder / row[1]).is_file()), None)
     if folder is None:
-        fix = "name the images' folder with --root" if first[2] else "separate fields with tabs, and check --root"
-        raise InputError(f"{path}:{first[0]}: there is no image {folders[0] / first[1]}; {fix}")
-    for line, image, label in itertools.chain([first], rows):
-        yield Item(image, f"{path}:{line}", folder / image, label=folder / label if isinstance(label, str) else label)
+        line, image, label = start[0]
+        fix = "name the images' folder with --root" if label else "separate fields with tabs, and check --root"
+        raise InputError(f"{path}:{line}: there is no image {folders[0] / image}; {fix}")
+    for line, image, label in itertools.chain(start, rows):
+        truth = folder / label if isinstance(label, str) else label
+        yield Item(image, f"{path}:{line}", folder / image, label=truth, source=path)
 
 
 def _image_and_label(path: Path, line: int, fields: list[str]) -> tuple[str, Any]:

@@ -1,14 +1,24 @@
 """The layers of a saved network, with or without its weights."""
 
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from mxbase.errors import InputError
-from symbols.graph import Graph
+from symbols.graph import Graph, Shape, Trait
+from symbols.graph.acceptance import blocked, surveyed
+from symbols.graph.batches import Batching, find_batching
+from symbols.graph.fitting import InferShapes
+from symbols.graph.inference import for_inference, usable_outputs
 from symbols.graph.layers import Layer, describe_layers
 from trainer.backends.choice import choose_backend
 from trainer.checkpoints.locate import Epoch, locate
 from trainer.checkpoints.reading import read_tensors
-from trainer.inference.run_notes import Shapes, input_shapes, read_data_info
+from trainer.inference.run_notes import Shapes, read_data_info
+from trainer.inference.variables import label_names, sample_shapes
+
+log = logging.getLogger("mxtrain")
 
 
 def list_layers(
@@ -19,16 +29,68 @@ def list_layers(
     shape: Shapes = None,
     backend: str = "auto",
 ) -> list[Layer]:
-    """Every internal output, in the order they run. Figures that need an input shape are None without one."""
+    """Every internal output, in the order they run. Figures that cannot be known are None."""
     found = locate(checkpoint, epoch, symbol)
     engine, where, info = choose_backend(backend), str(found.require_symbol()), read_data_info(found)
-    graph = engine.accept(Graph.load(where), where)
-    others = {*graph.learnt, *graph.labels}
+    graph, refusals = surveyed(Graph.load(where), where, engine.accept)
     try:
         stored = {tensor.name: tensor.shape for tensor in read_tensors(found, verify=False)}
     except InputError:  # the network can be described without weights, as when they are still a Git LFS pointer
         stored = {}
-    arguments = graph.arguments
-    inputs = [name for name in arguments if name in (info.inputs or set(arguments) - others - set(stored))]
-    batch = {name: (1, *each) for name, each in input_shapes(inputs, shape, info).items()}
-    return describe_layers(graph, stored | engine.shapes(graph.internals, batch, where), inputs)
+    labels = label_names(graph, info, stored)
+    others = {*graph.learnt, *labels, *stored}
+    inputs = [name for name in graph.arguments if name in (info.inputs or set(graph.arguments) - others)]
+    samples = sample_shapes(inputs, labels, shape, info)
+
+    whole = for_inference(graph.internals)
+    unable = blocked(whole, refusals)
+    runnable = Graph(link for link in whole.ends if link.node not in unable)
+    fit = _best_fit(runnable, graph, inputs, [*labels], samples, stored, where, engine.shapes)
+    layers = describe_layers(graph, stored | fit.shapes, [*inputs, *labels], fit.smallest)
+
+    for reason in dict.fromkeys(refusals.values()):
+        log.warning("%s; what depends on that shows as ?", reason)
+    if fit.fixed:
+        log.info("%s takes only batches of %d", where, fit.fixed)
+    unsure = graph.select(
+        layer.name for layer in layers if layer.shape is None and whole.links[layer.name].node not in unable
+    )
+    if missing := [name for name in (*inputs, *labels) if name in unsure.variables and name not in samples]:
+        log.info("some figures need the shape of %s: add --shape %s=SIZE,SIZE,...", ", ".join(missing), missing[0])
+    refused = {link.name for node in graph.layers if (node.name, node.op) in refusals for link in node.links}
+    is_loss = {name for name in refused if graph.links[name].node.has(Trait.LOSS)}
+    return [replace(layer, flops=None) if layer.name in refused - is_loss else layer for layer in layers]
+
+
+def _best_fit(
+    runnable: Graph,
+    trained: Graph,
+    inputs: list[str],
+    labels: list[str],
+    samples: Mapping[str, Shape],
+    stored: Mapping[str, Shape],
+    where: str,
+    infer: InferShapes,
+) -> Batching:
+    """The shapes of as much of the network as the known shapes decide. Some operators raise where one is missing."""
+    classes = {head.label: () for head in trained.heads if head.label and head.has(Trait.CLASSIFIER)}
+    unknown = [name for name in labels if name not in samples]
+    attempts = [(runnable, {**classes, **samples}), (runnable, dict(samples))] if unknown else []
+    attempts.append((runnable.select(usable_outputs(runnable, unknown, losses=True)), dict(samples)))
+    errors = []
+    for graph, known in attempts:
+        # Without the stored shapes, `--shape` may also be one that the weights were not made for.
+        for weights in (stored, {}) if stored else ({},):
+            try:
+                return find_batching(_by_its_ends(graph), known, weights, where, infer)
+            except InputError as error:
+                errors.append(error)
+    if all(name in samples for name in inputs):
+        raise errors[-1]
+    return Batching(runnable, 1, None, {}, frozenset())
+
+
+def _by_its_ends(graph: Graph) -> Graph:
+    """The same nodes, with only those as outputs that nothing reads."""
+    read = {link.node for node in graph.layers for link in node.inputs}
+    return Graph(link for link in graph.ends if link.node not in read and not link.node.is_variable)

@@ -1,26 +1,36 @@
 """A checkpoint as something to call: arrays in, named outputs out."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import logging
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
 from mxbase.errors import InputError, match_globs
 from mxbase.text_table import shape_text
 from symbols.graph import Graph, Shape
-from symbols.graph.inference import for_inference, output_meanings, usable_outputs
+from symbols.graph.acceptance import blocked, first_refusal, surveyed
+from symbols.graph.batches import Batching, find_batching
+from symbols.graph.fitting import fitted
+from symbols.graph.inference import for_inference, usable_outputs, with_pooling_of
+from symbols.graph.meanings import output_meanings
 from trainer.backends.choice import choose_backend
-from trainer.backends.devices import Device, check_devices_text
-from trainer.backends.interface import Backend, Executor
-from trainer.checkpoints.locate import Checkpoint
+from trainer.backends.devices import check_devices_text
+from trainer.backends.interface import Executor
+from trainer.checkpoints.locate import Checkpoint, describe_epoch
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors
 from trainer.distributed.cluster import Placement
-from trainer.inference.run_notes import read_data_info
+from trainer.inference.run_notes import Shapes, read_data_info
+from trainer.inference.variables import label_names, sample_shapes
+
+log = logging.getLogger("mxtrain")
 
 
 class SavedModel:
     """Computes the `layers` that match, and with `final` the network's own outputs too. It needs no labels.
 
-    `flag` is what errors call `layers`. `with_losses` runs the graph as it was trained, with labels among the inputs.
+    `flag` is what errors call `layers`. `with_labels` also computes what does need them, and a run's losses;
+    `as_trained` does so with the very operators of training.
     A weight that the checkpoint lacks is an error, where MXNet would fill it with zeros.
     """
 
@@ -33,75 +43,166 @@ class SavedModel:
         device: str = "auto",
         backend: str = "auto",
         flag: str = "--layers",
-        with_losses: bool = False,
+        with_labels: bool = False,
+        as_trained: bool = False,
+        quiet: bool = False,
     ) -> None:
-        stored = {tensor.name: tensor for tensor in read_tensors(checkpoint)}
+        self._stored = {tensor.name: tensor for tensor in read_tensors(checkpoint)}
         self.checkpoint, self.where = checkpoint, str(checkpoint.require_symbol())
-        self.info = read_data_info(checkpoint)
-        self.backend = choose_backend(backend, device.strip().lower())
-        self.trained = self.backend.accept(Graph.load(self.where), self.where)  # with its loss heads
-        self.meanings = output_meanings(self.trained.internals)
-        self.graph = self.trained if with_losses else self._choose_outputs(layers, final, flag, set(stored))
+        self.info, device = read_data_info(checkpoint), _one_device(device)
+        self.backend = choose_backend(backend, device)
+        self.device = self.backend.devices(device, Placement())[0]
+        self.trained, self._refusals = surveyed(Graph.load(self.where), self.where, self.backend.accept)
+        self.meanings = output_meanings(self.trained)
+        self.labels = label_names(self.trained, self.info, self._stored)
+        self._whole = self.trained.internals if as_trained else for_inference(self.trained.internals)
+        self._blocked = blocked(self._whole, self._refusals)
+        self._pooling_is_open = any(node.early and node.op == "Pooling" for node in self._whole.layers)
+        if not quiet and (epoch := describe_epoch(checkpoint)):
+            log.info("using %s", epoch)
+        self.keep(self._choose_outputs(as_globs(layers), final, flag, with_labels))
+
+    def keep(self, outputs: Iterable[str]) -> None:
+        """Compute these internal outputs from now on, and need only what they need."""
+        self.graph = self.backend.accept(self._whole.select(dict.fromkeys(outputs)), self.where)
         self.outputs = self.graph.outputs
-        self.inputs = [name for name in self.graph.variables if name not in stored]
-        fed = {*self.info.inputs, *self.info.labels} if checkpoint.run else set(self.inputs) - self.graph.learnt
-        missing = [name for name in self.inputs if name not in fed]
-        if missing:
+        self._fed = [name for name in self.graph.variables if name not in self._stored]
+        self.inputs = [name for name in self._fed if name not in self.labels]
+        expected = self.info.inputs if self.checkpoint.run else set(self.inputs) - self.graph.learnt
+        if missing := [name for name in self.inputs if name not in expected]:
             raise InputError(
-                f"{checkpoint.weights} lacks {len(missing)} of the weights that {self.where} needs "
-                f"({_some(missing)}); are they from one model? It holds {_some(list(stored))}"
+                f"{self.checkpoint.weights} lacks {len(missing)} of the weights that {self.where} needs "
+                f"({_some(missing)}); are they from one model? It holds {_some(list(self._stored))}"
             )
-        self.weights = {name: _computable(stored[name].values()) for name in self.graph.variables if name in stored}
-        self._device = _one_device(self.backend, device)
-        self._shapes: dict[str, Shape] = {}
+        stored = (self._stored[name] for name in self.graph.variables if name in self._stored)
+        self.weights = {tensor.name: _computable(tensor.values()) for tensor in stored}
+        self._checked: dict[str, Shape] = {}
         self._executor: Executor | None = None
 
-    def _choose_outputs(self, layers: Globs, final: bool, flag: str, stored: set[str]) -> Graph:
-        whole = for_inference(self.trained)
-        labels = {*self.trained.labels, *self.info.labels} - stored - set(self.info.inputs)
-        offered = self.trained.links.keys() - stored
-        usable = [name for name in usable_outputs(whole.internals, labels) if name in offered]
-        patterns = [f"{glob}_output" if f"{glob}_output" in usable else glob for glob in as_globs(layers)]
-        names = match_globs(patterns, usable, flag) + (usable_outputs(whole, labels) if final else [])
-        if not names:
-            raise InputError(
-                f"every output of {self.where} is a loss or needs a label; name a layer with {flag}, "
-                f"such as {', '.join(usable[-3:])}"
-            )
-        return whole.select(dict.fromkeys(names))
+    def sample_shapes(self, given: Shapes) -> dict[str, Shape]:
+        """Those that the user or the run gives for inputs and labels, without the batch axis."""
+        taken = {*self._stored, *self.labels, *self.inputs, *self.trained.learnt}
+        others = [name for name in self.trained.variables if name not in taken]
+        return sample_shapes([*self.inputs, *others], self.labels, given, self.info)
+
+    def require_shapes(self, given: Shapes) -> dict[str, Shape]:
+        """A sample's shape for each of `inputs`."""
+        shapes = self.sample_shapes(given)
+        require_shapes(self.inputs, shapes, self.where)
+        return {name: shapes[name] for name in self.inputs}
+
+    def batching(self, samples: Mapping[str, Shape]) -> Batching:
+        """The batch sizes that the network takes, for samples of these shapes."""
+        samples = {name: shape for name, shape in samples.items() if name in self._fed}
+        one = {name: (1, *shape) for name, shape in samples.items()}
+        self._settle_pooling(one)
+        try:
+            found = find_batching(self.graph, samples, self._weight_shapes, self.where, self.backend.shapes)
+        except InputError:
+            self._blame_weights(one)
+            raise
+        self.graph = found.graph
+        return found
 
     def check_shapes(self, shapes: Mapping[str, Shape]) -> dict[str, Shape]:
         """Every shape that follows from the inputs' (with their batch axis), once the weights are seen to fit."""
-        inferred = self.backend.shapes(self.graph, shapes, self.where)
+        self._settle_pooling(shapes)
+        try:
+            self.graph, found = fitted(self.graph, {**self._weight_shapes, **shapes}, self.where, self.backend.shapes)
+        except InputError:
+            self._blame_weights(shapes)
+            raise
+        return found
+
+    def forward(self, data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The outputs for a batch. `data` holds an array for each of `inputs`, and for the labels that are read."""
+        shapes = {name: data[name].shape for name in self._fed}
+        if self._executor is None or shapes != self._checked:
+            self.check_shapes(shapes)
+            self._checked = shapes
+        self._executor = self._executor or self.backend.executor(self.graph, self.weights, self.device, self.where)
+        return self._executor.forward(data)
+
+    @property
+    def _weight_shapes(self) -> dict[str, Shape]:
+        return {name: tensor.shape for name, tensor in self._stored.items()}
+
+    def _choose_outputs(self, globs: list[str], final: bool, flag: str, with_labels: bool) -> list[str]:
+        whole, labels = self._whole, () if with_labels else self.labels
+        usable = usable_outputs(whole, labels, losses=with_labels and self.checkpoint.run is not None)
+        offered = [name for name in usable if name not in self._stored and name not in self.labels]
+        runnable = self.runnable = [name for name in offered if whole.links[name].node not in self._blocked]
+        advice = f"name a layer with {flag}, such as {', '.join(runnable[-3:])}"
+        matched: set[str] = set()
+        for glob in globs:
+            glob = f"{glob}_output" if f"{glob}_output" in whole.links else glob
+            if glob in whole.links and glob not in self._stored and glob not in runnable:
+                raise InputError(f"{flag}: {self._why_not(glob)}; {advice}")
+            matched.update(match_globs([glob], runnable, flag))
+        names = [name for name in runnable if name in matched]
+        ends = self._with_common_inputs([name for name in self.trained.outputs if name in runnable]) if final else []
+        left_out = [self._why_not(name) for name in self.trained.outputs if final and name not in ends]
+        if not names + ends:
+            raise InputError(f"no output of {self.where} can be computed: {'; '.join(left_out)}; {advice}")
+        for reason in left_out:
+            log.info("left out: %s", reason)
+        return names + ends
+
+    def _with_common_inputs(self, ends: list[str]) -> list[str]:
+        """An output that a loss only passes on may be a score against some truth, which is not there to be fed."""
+        plain = [head.output for head in self.trained.heads if head.output in ends and head.operator != "MakeLoss"]
+        if self.checkpoint.run or not plain:
+            return ends
+        known = {*self._whole.select(plain).variables, *self._stored, *self.labels, *self.trained.learnt}
+        return [name for name in ends if self._whole.select([name]).variables.keys() <= known]
+
+    def _why_not(self, name: str) -> str:
+        part = self._whole.select([name])
+        if not usable_outputs(part, ()):
+            return f"{name} is a loss"
+        if refusal := first_refusal(part, self._refusals):
+            return f"{name} cannot be run ({refusal})"
+        return f"{name} needs a label"
+
+    def _settle_pooling(self, shapes: Mapping[str, Shape]) -> None:
+        """Only the whole network shows how an early file's pooling rounds, and a part must compute the same."""
+        if self._pooling_is_open:
+            self._pooling_is_open = False
+            names = usable_outputs(self._whole, self.labels)
+            whole = Graph(link for link in map(self._whole.links.__getitem__, names) if link.node not in self._blocked)
+            with contextlib.suppress(InputError):  # the part may take sizes that the whole does not
+                whole, _ = fitted(whole, {**self._weight_shapes, **shapes}, self.where, self.backend.shapes)
+                self._whole, self.graph = with_pooling_of(whole, self._whole), with_pooling_of(whole, self.graph)
+
+    def _blame_weights(self, shapes: Mapping[str, Shape]) -> None:
+        """Raise if the inputs fit the network, but not its weights."""
+        try:
+            inferred = self.backend.shapes(self.graph, shapes, self.where)
+        except InputError as error:
+            raise error from None
         for name, values in self.weights.items():
             if inferred.get(name, values.shape) != values.shape:
                 given = ", ".join(f"{key} of {shape_text(shape[1:])}" for key, shape in shapes.items())
                 raise InputError(
                     f"{name} is {shape_text(values.shape)} in {self.checkpoint.weights}, but with {given} the network "
                     f"needs {shape_text(inferred[name])}; is that the input shape it was trained on?"
-                )
-        return inferred
+                ) from None
 
-    def forward(self, data: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """The outputs for a batch of any size. `data` holds an array for each of `inputs`."""
-        shapes = {name: data[name].shape for name in self.inputs}
-        if self._executor is None or shapes != self._shapes:
-            self.check_shapes(shapes)
-            self._shapes = shapes
-        self._executor = self._executor or self.backend.executor(self.graph, self.weights, self._device, self.where)
-        return self._executor.forward(data)
+
+def require_shapes(inputs: Sequence[str], shapes: Mapping[str, Shape], where: str) -> None:
+    if unknown := [name for name in inputs if name not in shapes]:
+        example = f"{unknown[0]}=3,224,224" if len(inputs) > 1 else "3,224,224"
+        raise InputError(f"{where} does not store the shape of {_some(unknown)}; add --shape, as in {example}")
 
 
 def _computable(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
 
 
-def _one_device(backend: Backend, device: str) -> Device:
-    try:
+def _one_device(device: str) -> str:
+    with contextlib.suppress(ValueError):
         if "," not in device:
-            return backend.devices(check_devices_text(device), Placement())[0]
-    except ValueError:
-        pass
+            return check_devices_text(device)
     raise InputError(f"--device {device}: name one device: auto, cpu, or a GPU such as gpu:0")
 
 

@@ -1,5 +1,6 @@
 """A network's answer for each input: its top classes, a mask, or plain values."""
 
+import functools
 import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,8 +14,10 @@ from iterators.classes import read_class_names
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.text_table import shape_text
+from symbols.graph import Shape
 from trainer.inference.batcher import Batcher, InferenceOptions, Sample
 from trainer.inference.inputs import Input
+from trainer.inference.kinds import UNNORMALISED, class_axis, kind_of, main_output
 from trainer.inference.model import SavedModel
 
 ClassNames = str | Path | Sequence[str] | None
@@ -30,7 +33,7 @@ class Prediction:
     names: tuple[str, ...] = ()  # the class numbers as text, where no names are known
     scores: tuple[float, ...] = ()
     mask: np.ndarray | None = None  # each pixel's class
-    values: np.ndarray | None = None  # a regression's output, or any output with `raw`
+    values: np.ndarray | None = None  # an output that holds no class scores, or any output with `raw`
 
 
 def predict(
@@ -48,47 +51,45 @@ def predict(
         raise InputError(f"--top-k {top_k}: give a number from 1 up")
     settings = InferenceOptions(**options)
     network = settings.network(checkpoint, output or (), final=not output, flag="--output")
-    batcher, name = Batcher(network, settings), main_output(network)
-    names = names_of_classes(class_names, network)
-    meaning = "values" if raw else network.meanings[name]
-    class_axis = next((head.class_axis for head in network.trained.heads if head.output == name), 1)
+    network.keep([name := main_output(network, boxes=not raw)])
+    batcher, names = Batcher(network, settings), names_of_classes(class_names, network)
+    unnormalised, axis = network.meanings[name] in UNNORMALISED, class_axis(network, name)
+
+    @functools.cache
+    def kind_for(shape: Shape, input_shape: Shape) -> str:
+        if raw or name not in batcher.rows.batching.rows:
+            return "values"
+        kind = kind_of(network, name, shape, names if class_names else (), input_shape)
+        if kind == "values" and class_names:
+            log.warning(
+                "%s (%s) holds no scores for %d classes, so these are its values", name, shape_text(shape), len(names)
+            )
+        if kind == "classes" and class_names and len(names) != shape[0]:
+            raise InputError(f"--class-names has {len(names):,} names, but {name} has {shape[0]:,} classes")
+        if kind == "classes" and unnormalised:
+            log.info("%s is not a softmax, so one is applied; --raw prints its own values", name)
+        return kind
 
     def answers() -> Iterator[Prediction]:
-        for number, (samples, outputs) in enumerate(batcher.outputs(inputs)):
+        for samples, outputs in batcher.outputs(inputs):
             values = outputs[name]
             if not (finite := np.isfinite(values).reshape(len(values), -1).all(axis=1)).all():
                 raise InputError(
                     f"{samples[int(finite.argmin())].item.where}: {name} is not finite; check that input, "
                     "and the weights with `mxtrain inspect`"
                 )
-            if meaning == "values" or (meaning == "scores" and values[0].size == 1):
-                yield from (Prediction(each.item.id, values=row) for each, row in zip(samples, values, strict=True))
-                continue
-            scores = np.moveaxis(values, class_axis, 1) if values.ndim > 1 else values[:, None]
-            if scores[0].size == scores.shape[1]:
-                if meaning == "scores" and not number:
-                    log.info("%s is not a softmax, so one is applied; --raw prints its own values", name)
-                if class_names and len(names) != scores.shape[1]:
-                    raise InputError(
-                        f"--class-names has {len(names):,} names, but {name} has {scores.shape[1]:,} classes"
-                    )
+            scores = np.moveaxis(values, axis or 1, 1) if values.ndim > 1 else values[:, None]
+            kind = kind_for(scores.shape[1:], samples[0].data[batcher.main].shape)
+            if kind == "classes":
                 scores = scores.reshape(len(scores), -1)
-                yield from _top_classes(samples, softmax(scores) if meaning == "scores" else scores, top_k, names)
-            elif scores.ndim == 4:
-                threshold = 0.0 if meaning == "scores" else 0.5
+                yield from _top_classes(samples, softmax(scores) if unnormalised else scores, top_k, names)
+            elif kind == "mask":
+                threshold = 0.0 if unnormalised else 0.5
                 yield from (_mask(each, row, threshold, batcher) for each, row in zip(samples, scores, strict=True))
             else:
-                raise InputError(f"{name} is {shape_text(values.shape[1:])}: neither classes nor a mask; use --raw")
+                yield from (Prediction(each.item.id, values=row) for each, row in zip(samples, values, strict=True))
 
     return answers()
-
-
-def main_output(network: SavedModel) -> str:
-    """The first output that holds probabilities, else the first."""
-    name = next((name for name in network.outputs if network.meanings[name] == "probabilities"), network.outputs[0])
-    if others := [other for other in network.outputs if other != name]:
-        log.info("using %s; --output picks another: %s", name, ", ".join(others))
-    return name
 
 
 def names_of_classes(given: ClassNames, network: SavedModel) -> Sequence[str]:

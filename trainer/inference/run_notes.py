@@ -44,7 +44,7 @@ def read_run_config(checkpoint: Checkpoint) -> Any:
 def input_shapes(inputs: Sequence[str], given: Shapes, info: DataInfo) -> dict[str, Shape]:
     """The sample shapes that are known for `inputs`: the user's, else the run's."""
     shapes = {name: info.inputs[name] for name in inputs if name in info.inputs}
-    shapes |= {name: each.shape for name, each in info.preprocessing.items() if name in inputs}
+    shapes |= {name: each.input_shape for name, each in info.preprocessing.items() if name in inputs}
     for name, shape in (given if isinstance(given, Mapping) else {"": given} if given else {}).items():
         name = name or main_input(inputs, info)
         if name not in inputs:

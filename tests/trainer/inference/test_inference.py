@@ -92,8 +92,8 @@ def test_the_rest_of_the_corpus_works_or_names_the_cause(shared, mxtrain):
     corpus, shape = shared / "corpus/mxnet", ("--shape", "3,224,224")
     assert "47,240,200 parameters" in mxtrain("layers", corpus / "symbol-only/resnet-50-symbol.json", *shape).stdout
     assert "batchnorm0_output" in mxtrain("layers", corpus / "legacy/save_000800.json", "--shape", 100).stdout
-    old = mxtrain("layers", corpus / "symbol-only/Inception_BN-symbol.json", *shape, status=2)
-    assert "ch_concat_3c" in old.stderr and "pooling_convention" in old.stderr and not old.stdout
+    old = mxtrain("layers", corpus / "symbol-only/Inception_BN-symbol.json", *shape)
+    assert "rounds sizes up" in old.stderr and "11,295,240 parameters" in old.stdout
     records = shared / "corpus/records/helmet/train.rec"
     assert "--symbol" in mxtrain("predict", corpus / "gluon-lenet-params", records, status=2).stderr
     assert "no weights" in mxtrain("predict", corpus / "symbol-only/resnet-50", records, status=2).stderr
@@ -127,8 +127,6 @@ def test_layers_counts_a_shared_weight_once_and_tells_namesakes_apart():
         (lambda text: "[" * 100_000, "not an MXNet symbol"),
         (lambda text: text.replace("[[0, 0, 0]", "[[999, 0, 0]"), "link up"),
         (lambda text: text.replace("[[0, 0, 0]", "[[0, 700000, 0]"), "output 700000 of data"),
-        (lambda text: text.replace('"kernel"', '"retired": "1", "kernel"'), "'retired', in operator Convolution"),
-        (lambda text: text.replace('"Dropout"', '"ForkOnlyOp"'), "ForkOnlyOp"),
     ],
 )
 def test_bad_symbol_files_get_their_cause(mxtrain, edit, cause):

@@ -1,0 +1,105 @@
+"""Weights in `.safetensors` and `.npz` files, and the note in which `dump` says how it arranged their axes."""
+
+import json
+import logging
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mxbase.errors import InputError
+from mxbase.text_table import printable
+from trainer.checkpoints import npz
+from trainer.checkpoints.tensor import MAX_TENSORS, MXNET_ORDER, AxisOrder, Tensor, is_order, is_plausible, map_file
+
+MAX_HEADER_BYTES = 2**25
+_DTYPES = {
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+    **{"BF16": "bfloat16", "BOOL": "bool", "C64": "complex64"},
+}
+log = logging.getLogger("mxtrain")
+
+
+def order_note(order: AxisOrder) -> dict[str, str]:
+    """For a safetensors file's metadata, or as JSON for an `.npz` file's comment."""
+    return {"axis_order": order.stored, "mxnet_axis_order": order.mxnet}
+
+
+def read_portable_tensors(path: Path) -> list[Tensor]:
+    """As they are stored. Names lose their `arg:` or `aux:`, as those of a `.params` file do."""
+    tensors, note = (_read_npz if path.suffix.lower() == ".npz" else _read_safetensors)(path, map_file(path))
+    order = None
+    if isinstance(note, dict) and "axis_order" in note:
+        order = AxisOrder(note["axis_order"], note.get("mxnet_axis_order", MXNET_ORDER))
+        if not all(map(is_order, order)):
+            raise InputError(f"{path} notes an axis order that is no arrangement of OIHW; dump the checkpoint again")
+    named: dict[str, Tensor] = {}
+    for tensor in tensors:
+        kind, name = (tensor.name[:3], tensor.name[4:]) if tensor.name[:4] in ("arg:", "aux:") else (None, tensor.name)
+        if name in named:
+            raise InputError(f"{path} holds two tensors called {printable(name)}; rename one")
+        named[name] = replace(tensor, name=name, kind=kind, order=order)
+    return list(named.values())
+
+
+def _read_npz(path: Path, content: memoryview) -> tuple[list[Tensor], Any]:
+    tensors = []
+    with npz.opened(path) as archive:
+        names = npz.array_names(archive)
+        _check_count(path, len(names))
+        members = {name: npz.member(path, archive, name) for name in names}
+        if sum(each.entry.compress_size for each in members.values()) > len(content):
+            raise InputError(f"{path} is damaged: its arrays overlap; copy it again")
+        for name, member in members.items():
+            if member.dtype.kind in "biufc" and member.dtype.char not in "gG":
+                values = member.whole(content).astype(member.dtype.newbyteorder("="), copy=False)
+                tensors.append(Tensor(name, None, member.shape, member.dtype.name, values))
+            else:
+                log.warning("leaving out %r: it holds %s values", name, member.dtype.name)
+        try:
+            return tensors, json.loads(archive.comment)
+        except (ValueError, RecursionError):  # no comment, or someone else's
+            return tensors, None
+
+
+def _read_safetensors(path: Path, content: memoryview) -> tuple[list[Tensor], Any]:
+    """The library's NumPy reader copies every tensor, and knows no bfloat16."""
+    length = int.from_bytes(content[:8], "little")
+    try:
+        if length > min(len(content) - 8, MAX_HEADER_BYTES):
+            raise ValueError("its header is cut short or too long")
+        header, values = json.loads(bytes(content[8 : 8 + length])), content[8 + length :]
+        note = header.pop("__metadata__", None)
+        _check_count(path, len(header))
+        entries = sorted(header.items(), key=lambda item: item[1]["data_offsets"])
+        tensors, used = [], 0
+        for name, entry in entries:
+            start, end = entry["data_offsets"]
+            if not used <= start <= end <= len(values):
+                raise ValueError(f"{printable(name)} lies past its end or over another tensor")
+            used = end
+            if entry["dtype"] in _DTYPES:
+                tensors.append(_tensor(name, entry, values[start:end]))
+            else:
+                log.warning("leaving out %r: NumPy has no type for %s", name, printable(str(entry["dtype"])))
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
+        raise InputError(f"{path} is not a whole .safetensors file ({error}); copy or download it again") from None
+    return tensors, note
+
+
+def _tensor(name: str, entry: Mapping[str, Any], content: memoryview) -> Tensor:
+    dtype, shape = _DTYPES[entry["dtype"]], tuple(entry["shape"])
+    stored = np.frombuffer(content, "uint16" if dtype == "bfloat16" else dtype)
+    if not is_plausible(shape) or stored.size != math.prod(shape):
+        raise ValueError(f"the values of {printable(name)} do not fill its shape")
+    return Tensor(name, None, shape, dtype, stored.reshape(shape))
+
+
+def _check_count(path: Path, count: int) -> None:
+    if count > MAX_TENSORS:
+        raise InputError(f"{path} lists {count:,} tensors, over the limit of {MAX_TENSORS:,}")

@@ -1,0 +1,134 @@
+"""One sample as the network's inputs: decoded and preprocessed as its run did, or as the flags say."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from iterators.images.decoding import read_image_bytes
+from iterators.images.preprocessing import Preprocessing
+from mxbase.errors import InputError
+from mxbase.text_table import shape_text
+from symbols.graph import Shape
+from trainer.inference.inputs import Item
+from trainer.inference.model import SavedModel
+from trainer.inference.run_notes import main_input
+
+STATE_NAME = "init_h"  # the input that segmentation data fills with zeros
+CHANNELS = (1, 3, 4)
+log = logging.getLogger("mxtrain")
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One input, ready for the network."""
+
+    item: Item
+    data: dict[str, np.ndarray]
+    image_size: tuple[int, int] | None  # the height and width that its image had, if it was one
+
+    @property
+    def shapes(self) -> dict[str, Shape]:
+        return {name: values.shape for name, values in self.data.items()}
+
+
+class Preparer:
+    """`changes` are the fields of a `Preprocessing` that the user has set, and `zeros` the inputs to fill."""
+
+    def __init__(
+        self, network: SavedModel, shapes: Mapping[str, Shape], changes: Mapping[str, Any], zeros: Sequence[str]
+    ) -> None:
+        self._network, self._shapes, self._changes = network, shapes, changes
+        self.main = main_input(network.inputs, network.info)
+        if unknown := [name for name in zeros if name not in shapes]:
+            raise InputError(f"--zeros {unknown[0]}: give its shape, as in --shape {unknown[0]}=128")
+        self._zeros = {*zeros, *({STATE_NAME} & set(network.info.inputs))} & set(network.inputs)
+        self._preprocessing: dict[str, Preprocessing] = {}
+        self._warned: set[str] = set()
+
+    def __call__(self, item: Item) -> Sample | InputError:
+        """The error of an unreadable image is returned, so that the caller may go on."""
+        images, network = dict(item.pixels), self._network
+        if item.image is not None:
+            steps = self.preprocessing(self.main)
+            try:
+                is_file = isinstance(item.image, Path)
+                content = read_image_bytes(item.image) if is_file else item.image
+                images[self.main] = steps.decode(content, str(item.image) if is_file else item.where)
+            except InputError as error:
+                return error if str(error).startswith(item.where) else InputError(f"{item.where}: {error}")
+        elif not images and self._changes:
+            raise InputError(f"{item.where}: arrays are fed as they are, so leave out --mean, --std and the like")
+        data = {name: self._from_image(name, image, item) for name, image in images.items()}
+        data |= {name: np.asarray(values, np.float32) for name, values in item.arrays.items()}
+        data |= {name: np.zeros(self._shapes[name], np.float32) for name in self._zeros if name not in data}
+        if absent := [name for name in network.inputs if name not in data]:
+            raise InputError(
+                f"{network.where} needs {', '.join(absent)}, found neither among the weights nor in {item.where}; "
+                f"give an .npz with an array for each of {', '.join(network.inputs)}, or for a state use --zeros"
+            )
+        image = images.get(self.main)
+        return Sample(item, data, None if image is None else (image.shape[0], image.shape[1]))
+
+    def preprocessing(self, name: str) -> Preprocessing:
+        """How an image becomes the input `name`."""
+        if name not in self._preprocessing:
+            self._preprocessing[name] = self._choose_preprocessing(name)
+        return self._preprocessing[name]
+
+    def _choose_preprocessing(self, name: str) -> Preprocessing:
+        own, changes = self._network.info.preprocessing.get(name), dict(self._changes)
+        shape, channels_last = _image_layout(name, self._shapes.get(name), own)
+        usual_fit: Any = "crop" if changes.get("resize") else "stretch"
+        if own is None:
+            chosen = replace(Preprocessing(shape, fit=usual_fit, channels_last=channels_last), **changes)
+            log.info("images become %s: %s", name, _describe(chosen))
+        else:
+            if "mean" in changes:
+                changes["mean_image"] = ()
+            if own.shape != shape and own.fit != "stretch":  # the run's scale and crop were for another size
+                changes = {"resize": None, "fit": usual_fit, **changes}
+            chosen = replace(own, shape=shape, **changes)
+            if chosen.mean_image and (shape != own.shape or chosen.fit == "whole"):
+                raise InputError(
+                    f"the run subtracts a mean image of {shape_text(own.shape)}; for other sizes give --mean"
+                )
+        for flag, values in (("--mean", chosen.mean), ("--std", chosen.std)):
+            if len(values) not in (1, shape[0]) or not np.isfinite(values).all() or (flag == "--std" and 0 in values):
+                raise InputError(f"{flag} {values}: give one finite number or {shape[0]}, and no 0 to divide by")
+        return chosen
+
+    def _from_image(self, name: str, image: np.ndarray, item: Item) -> np.ndarray:
+        steps = self.preprocessing(name)
+        if image.shape[2] != steps.shape[0]:
+            raise InputError(f"{item.where} has {image.shape[2]} channels, but {name} takes {steps.shape[0]}")
+        cropped_hard = steps.fit == "crop" and not steps.resize and min(image.shape[:2]) > 2 * max(steps.shape[1:])
+        if cropped_hard and name not in self._warned:
+            self._warned.add(name)
+            log.warning(
+                "only the central %s of %s (%s) is seen; to see all of it, add --fit stretch",
+                *(shape_text(steps.shape[1:]), item.where, shape_text(image.shape[:2])),
+            )
+        return steps.apply(image)
+
+
+def _image_layout(name: str, shape: Shape | None, own: Preprocessing | None) -> tuple[tuple[int, int, int], bool]:
+    """Channels, height and width of an input, and whether it takes its channels last."""
+    if shape and len(shape) == 3:
+        first, middle, last = shape
+        channels_last = (
+            own.channels_last if own else last in CHANNELS and (first not in CHANNELS or first == middle != last)
+        )
+        if (last if channels_last else first) in CHANNELS:
+            return (last, first, middle) if channels_last else (first, middle, last), channels_last
+    known = f"is {shape_text(shape)}, which is no image" if shape else "has no stored shape"
+    raise InputError(f"the input {name} {known}; give channels, height and width, as in --shape 3,224,224")
+
+
+def _describe(steps: Preprocessing) -> str:
+    mean, std = (",".join(f"{value:g}" for value in values) for values in (steps.mean, steps.std))
+    resize = f" --resize {steps.resize}" if steps.resize else ""
+    return f"--fit {steps.fit}{resize} --channel-order {steps.channel_order} --mean {mean} --std {std}"

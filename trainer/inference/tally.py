@@ -1,0 +1,73 @@
+"""The sums behind `evaluate`: the metrics that were asked for, and a classifier's table by class."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from symbols.graph import Head, Shape, Trait
+from trainer.inference.kinds import UNNORMALISED
+from trainer.inference.model import SavedModel
+from trainer.inference.prediction import softmax
+from trainer.metrics.options import BY_CLASS, MetricOptions
+from trainer.metrics.outputs import Outputs
+from trainer.metrics.scorer import Scorer
+
+Metrics = Sequence[MetricOptions]
+Arrays = Mapping[str, np.ndarray]
+
+
+class Tally:
+    """Has `network` also compute the internal outputs that the metrics read. `shapes` are one sample's."""
+
+    def __init__(
+        self,
+        network: SavedModel,
+        metrics: Metrics,
+        heads: Sequence[Head],
+        shapes: Mapping[str, Shape],
+        batch_size: int,
+        ignore_label: int | None,
+        class_names: Sequence[str],
+    ) -> None:
+        graph = network.trained.select(dict.fromkeys([*network.outputs, *network.runnable]))
+        outputs = Outputs(graph, network.backend.shapes, shapes, [batch_size])
+
+        def scorer(metrics: Metrics, heads: Sequence[Head]) -> Scorer:
+            return Scorer(metrics, heads, ignore_label=ignore_label, class_names=class_names, outputs=outputs)
+
+        self._scorer = scorer(metrics, heads)
+        classifiers = [head for head in heads if head.label and head.has(Trait.CLASSIFIER)][:1]
+        columns = [MetricOptions(type=name) for name in ("precision", "recall", "f1")]
+        self._table = scorer(columns, classifiers) if classifiers else None
+        network.keep([*(head.output for head in heads), *self._scorer.extra_outputs])
+        self.labels = self._scorer.labels
+        self.skipped: int | None = None
+        self._logits = [
+            head.output
+            for head in heads
+            if head.operator == "SoftmaxOutput" and network.meanings[head.output] in UNNORMALISED
+        ]
+        losses = {head.output for head in network.trained.heads if head.is_loss and head.weight}
+        scored = {head.output for head in heads if head.weight}
+        # Without one of its parts, the sum would not be the `loss` that training reports.
+        self._hidden = {"loss"} if losses - scored and len(losses) > 1 else set()
+        if stand_ins := [
+            head for head in heads if head.label and not head.weight and head not in network.trained.heads
+        ]:
+            self._hidden |= {f"loss/{head.name}" for head in (stand_ins if len(scored) > 1 else heads)}
+
+    def add(self, outputs: Arrays, labels: Arrays, ids: np.ndarray) -> None:
+        outputs = {name: softmax(values) if name in self._logits else values for name, values in outputs.items()}
+        for scorer in filter(None, (self._scorer, self._table)):
+            scorer.add(outputs, labels, ids)
+
+    def results(self) -> dict[str, float]:
+        results = {name: value for name, value in self._scorer.results().items() if name not in self._hidden}
+        return results | {"samples": self._scorer.samples} | ({} if self.skipped is None else {"skipped": self.skipped})
+
+    def by_class(self) -> dict[str, dict[str, float]]:
+        """Each class's precision, recall, F1 and any other such metric that was asked for, and its true `samples`."""
+        table, asked = self._table.by_class() if self._table else {}, self._scorer.by_class()
+        for name, row in asked.items():
+            table[name] = table.get(name, {}) | {key: row[key] for key in (*BY_CLASS, "samples") if key in row}
+        return {name: row for name, row in table.items() if row}

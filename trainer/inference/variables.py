@@ -1,0 +1,25 @@
+"""Which variables of a saved network are labels, and the shapes that the run or the user gives to its inputs."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+from iterators.source import DataInfo
+from symbols.graph import Graph, Shape
+from symbols.graph.inference import label_variables
+from trainer.inference.run_notes import Shapes, input_shapes
+
+
+def label_names(graph: Graph, info: DataInfo, stored: Collection[str]) -> dict[str, str]:
+    """The network's labels, each with its name in the run's data. One label on each side needs no common name."""
+    unfed = [name for name in graph.variables if name not in stored and name not in info.inputs]
+    plain = label_variables(graph)
+    if len(info.labels) == 1 and not info.labels.keys() & set(unfed):
+        others = [name for name in unfed if name in plain] or [name for name in unfed if name not in graph.learnt]
+        if len(others) == 1:
+            return dict(zip(others, info.labels, strict=True))
+    return {name: name for name in unfed if name in plain or name in info.labels}
+
+
+def sample_shapes(inputs: Sequence[str], labels: Mapping[str, str], given: Shapes, info: DataInfo) -> dict[str, Shape]:
+    """Those that are known for `inputs` and `labels`, without the batch axis: the user's, else the run's."""
+    noted = {name: info.labels[theirs] for name, theirs in labels.items() if theirs in info.labels}
+    return noted | input_shapes([*inputs, *labels], given, info)
