@@ -19,7 +19,7 @@ from trainer.monitor import summaries, validation_note
 from trainer.monitor.writer import Writer, plain
 
 NAMES = ["<script>alert(1)</script>", "蜜蜂", "$x_{{7*7}}$ & |"]
-FEW_CHARTS = {"weights": "fc2_weight", "outputs": "relu3_output"}
+FEW_CHARTS = {"weights": "fc3_weight", "outputs": "relu3_output"}
 
 
 def page_of(mxtrain, *runs):
@@ -69,8 +69,8 @@ def test_the_numbers_are_those_of_the_best_checkpoint_after_a_rewind(mxtrain):
 
 def test_layers_versions_and_the_command_that_repeats_the_run(mxtrain):
     named_run(mxtrain, "epochs=2", "monitor.images=false")
-    *levels, deviation = read_recorded(Path("run"), []).spreads["weights/fc2_weight"][8]
-    weight = read_weights("run")["fc2_weight"]
+    *levels, deviation = read_recorded(Path("run"), []).spreads["weights/fc3_weight"][8]
+    weight = read_weights("run")["fc3_weight"]
     np.testing.assert_allclose(levels, np.quantile(weight, SHARES), atol=np.ptp(weight) / 8)
     assert (levels[0], levels[-1], deviation) == (weight.min(), weight.max(), pytest.approx(weight.std()))
     page = page_of(mxtrain, "run")
