@@ -28,8 +28,8 @@ class Details:
     outputs: list[Chart]
     validations: list[tuple[int, list[Results]]]  # the best epoch, and the last if that is another
     config_text: str
-    command: str  # as it was typed
-    repeat_command: str
+    command: str
+    own_config_command: str
     missing: list[str]
 
 
@@ -89,8 +89,9 @@ def _missing(run: Run, recorded: Recorded, results: list[Results]) -> list[str]:
     elif not run.history[-1].get("val"):
         unvalidated = "the run has no validation data"
     else:
+        drawn_only = any("confusion" in each.pictures for each in results)
         usual = f"they need a softmax over at most {MOST_CLASSES:,} classes, and for masks monitor.images"
-        unvalidated = unwatched or (usual if "versions" in run.facts else older)
+        unvalidated = unwatched or (older if drawn_only or "versions" not in run.facts else usual)
     absent = [
         ("the curves by epoch", run.history, "no epoch has ended"),
         ("the health findings", (run.folder / "health.jsonl").exists(), "the run has no health.jsonl"),
@@ -107,7 +108,7 @@ def _missing(run: Run, recorded: Recorded, results: list[Results]) -> list[str]:
         ("the worst samples", any(each.worst or "segmentation" in each.pictures for each in results), unvalidated),
         ("the config", run.values, "the run has no config.yaml"),
         ("the versions", run.facts.get("versions"), older),
-        ("the command", run.facts.get("command"), older if "versions" not in run.facts else "it was run from Python"),
+        ("the command", run.facts.get("command"), older),
     ]
     by_reason: dict[str, list[str]] = {}
     for what, present, reason in absent:

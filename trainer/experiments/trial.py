@@ -31,10 +31,8 @@ def check(config: str, overrides: list[str], cases: list[list[str]]) -> list[int
 
 def train(config: str, overrides: list[str], folder: str, prune: bool) -> int:
     """Train a trial, from where it stands, as the plain command would."""
-    command = ["mxtrain", "--config", config, *(word for each in overrides for word in ("--set", each))]
-    hooks, command = [Pruner()] if prune else [], [*command, "--run-dir", folder]
     Path(folder, PRUNED_NOTE).unlink(missing_ok=True)  # left by a kill before that epoch was saved
-    return train_run(config, overrides, run_dir=folder, resume="auto", hooks=hooks, command=command).status
+    return train_run(config, overrides, run_dir=folder, resume="auto", hooks=[Pruner()] if prune else []).status
 
 
 class Pruner(Hook):

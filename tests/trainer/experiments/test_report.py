@@ -76,8 +76,10 @@ def test_layers_versions_and_the_command_that_repeats_the_run(mxtrain):
     page = page_of(mxtrain, "run")
     assert re.findall("<figcaption><b>(.*?)</b>", page) == ["loss", "accuracy", "learning rate", *FEW_CHARTS.values()]
     assert f"numpy {np.__version__}" in page and len(table(page, "confusion")) == 4
-    repeat, typed, config = map(html.unescape, re.findall("<pre>(.*?)</pre>", page, re.DOTALL))
-    assert "--set epochs=2" in typed and config == Path("run/config.yaml").read_text(encoding="utf-8")
+    repeat, from_own_config, config = map(html.unescape, re.findall("<pre>(.*?)</pre>", page, re.DOTALL))
+    assert from_own_config == "mxtrain --config run/config.yaml" and config == Path("run/config.yaml").read_text(
+        encoding="utf-8"
+    )
     mxtrain(*shlex.split(repeat)[1:], "--run-dir", "again")
     assert curve("again") == curve("run")
 
