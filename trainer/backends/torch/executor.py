@@ -31,10 +31,19 @@ def seed_random(device: torch.device, seed: int, share: int = 0) -> None:
 
 
 class TorchExecutor:
-    """It computes in float64 if all of its weights are, or with no weights if its inputs are."""
+    """It computes in float64 if all of its weights are, or with no weights if its inputs are.
+
+    Without `folded`, inference rounds as a learner's does.
+    """
 
     def __init__(
-        self, graph: Graph, weights: Arrays, device: torch.device, where: str, channels_last: bool = False
+        self,
+        graph: Graph,
+        weights: Arrays,
+        device: torch.device,
+        where: str,
+        channels_last: bool = False,
+        folded: bool = True,
     ) -> None:
         self._program, self._device, self._where, self._channels_last = (
             Program(graph, where),
@@ -44,13 +53,14 @@ class TorchExecutor:
         )
         self._weights = {name: torch.from_numpy(np.array(weights[name])) for name in graph.variables if name in weights}
         self._inputs = [name for name in graph.variables if name not in self._weights]
+        self._folds = folded
         self._fitting: set[tuple[object, ...]] = set()
         self._is_double = all(weight.dtype == torch.float64 for weight in self._weights.values())
         self._weights = {name: weight.to(self._dtype({})) for name, weight in self._weights.items()}
 
     def forward(self, inputs: Arrays, training: bool = False, seed: int | None = None, share: int = 0) -> Weights:
         given = self._fed(inputs)
-        program, weights = (self._program, self._on_device) if training else self._folded
+        program, weights = self._folded if self._folds and not training else (self._program, self._on_device)
         with torch.no_grad(), self._seeded(seed, share):
             outputs = program(weights | given, training).outputs
         return dict(zip(self._program.graph.outputs, map(_array, outputs), strict=True))
