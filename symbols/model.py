@@ -16,6 +16,7 @@ class Task:
     labels: Mapping[str, tuple[int, ...]]
     num_classes: int | None
     ignore_label: int | None = None
+    rows: int = 1  # of a batch on one device; some symbols have that number written into them
 
     @property
     def image_shape(self) -> tuple[int, ...]:

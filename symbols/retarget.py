@@ -4,7 +4,7 @@ from mxbase.errors import InputError, did_you_mean
 from symbols import blocks, ends
 from symbols.graph import Graph, Shape, Trait
 from symbols.graph import builder as sym
-from symbols.graph.fitting import InferShapes
+from symbols.graph.fitting import InferShapes, fitted
 from symbols.graph.graph import unused_name
 from symbols.model import Task
 
@@ -13,6 +13,11 @@ def with_loss_head(graph: Graph, task: Task, infer: InferShapes) -> Graph:
     """A graph that can be trained: this one if it has a loss, or else its scores under a softmax loss."""
     if graph.has(Trait.LOSS):
         return graph
+    if any(end.node.op == "CTCLoss" for end in graph.ends):  # a loss to its author, but it starts no gradient
+        return Graph(
+            sym.MakeLoss(sym.Symbol((end,)), name=f"{end.node.name}_loss").ends[0] if end.node.op == "CTCLoss" else end
+            for end in graph.ends
+        )
     if len(graph.ends) != 1:
         raise InputError(
             f"the model has no loss and several outputs ({', '.join(graph.outputs)}); "
@@ -32,6 +37,7 @@ def with_new_head(graph: Graph, layer: str, task: Task, infer: InferShapes) -> G
     Feature maps are averaged for a class a sample, and scored pixel by pixel for masks.
     """
     body = _cut(graph, layer)
+    body = fitted(body, _batch_shapes(body, task), "the model", infer)[0]
     prefix = unused_name("new", {name.partition("_")[0] for name in _names(graph)})
     features, head = sym.Symbol(body.ends), unused_name("softmax", _names(body))
     shape = _sample_shape(body, task, infer)
@@ -68,12 +74,17 @@ def _cut(graph: Graph, layer: str) -> Graph:
 
 
 def _sample_shape(graph: Graph, task: Task, infer: InferShapes) -> Shape:
-    shapes = {name: (1, *shape) for name, shape in task.inputs.items() if name in graph.variables}
-    if not shapes or not (shape := infer(graph, shapes, "the model").get(graph.outputs[0])):
+    shapes = _batch_shapes(graph, task)
+    if not shapes or not (shape := fitted(graph, shapes, "the model", infer)[1].get(graph.outputs[0])):
         raise InputError(
             f"the model reads {graph.arguments[0]}, but the data gives {', '.join(task.inputs)}; rename one"
         )
     return shape[1:]
+
+
+def _batch_shapes(graph: Graph, task: Task) -> dict[str, Shape]:
+    given = {**task.inputs, **task.labels}
+    return {name: (task.rows, *shape) for name, shape in given.items() if name in graph.variables}
 
 
 def _names(graph: Graph) -> set[str]:

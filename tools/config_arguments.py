@@ -1,16 +1,19 @@
 """The flags of every command that reads a training config."""
 
 import argparse
+import json
+
+from mxbase.errors import InputError
 
 
-def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True) -> None:
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     """`--config`, `--set`, and the flags that are short for a `--set`."""
     parser.add_argument(
         "--config",
-        required=required,
         metavar="FILE",
         help="a path, or a name in ./configs or among the packaged configs",
     )
+    parser.add_argument("--data", metavar="FOLDER", help="sets data.root; with no --config, trains photos.yaml on it")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="override a key; repeatable")
     parser.add_argument("--backend", type=str.lower, choices=("auto", "mxnet", "torch"), help="default: auto")
     devices = parser.add_mutually_exclusive_group()
@@ -19,9 +22,18 @@ def add_config_arguments(parser: argparse.ArgumentParser, required: bool = True)
     parser.add_argument("--kv-store", "--kvstore", metavar="NAME", help="local, device, nccl or a dist_ kind")
 
 
+def config_of(args: argparse.Namespace) -> str:
+    if not (args.config or args.data):
+        raise InputError(
+            "name a config with --config, such as --config quickstart.yaml, a folder of photos with --data, "
+            "or a run with --run-dir and --resume"
+        )
+    return str(args.config or "photos.yaml")
+
+
 def overrides(args: argparse.Namespace) -> list[str]:
     """Every override, as `--set` would take it."""
     gpus = None if args.gpus is None else f"gpu:{args.gpus}" if args.gpus.strip() else "cpu"
     flags = {"devices": args.devices or gpus, "kvstore": args.kv_store, "epochs": getattr(args, "epochs", None)}
-    flags["backend"] = args.backend
+    flags |= {"backend": args.backend, "data.root": args.data and json.dumps(args.data, ensure_ascii=False)}
     return [*args.set, *(f"{key}={value}" for key, value in flags.items() if value is not None)]

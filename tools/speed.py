@@ -2,7 +2,7 @@
 
 import argparse
 
-from .config_arguments import add_config_arguments, overrides
+from .config_arguments import add_config_arguments, config_of, overrides
 from .console import log_to_console
 
 
@@ -13,12 +13,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.training.run import describe_plan
+    from trainer.training.description import describe_plan
     from trainer.trials.steps import trial_plan
     from trainer.trials.throughput import compute_rate, data_rate
 
     log_to_console(narrating=True)
-    with trial_plan(args.config, overrides(args), 1) as plan:
+    with trial_plan(config_of(args), overrides(args), 1) as plan:
         print(describe_plan(plan))
         if args.only != "compute":
             print(f"Data only, with no network: {data_rate(plan, args.seconds):,.0f} samples/s")

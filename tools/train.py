@@ -7,14 +7,15 @@ import traceback
 from pathlib import Path
 
 from mxbase.errors import InputError
+from mxbase.files import user_path
 from mxcompat import environment
 
-from .config_arguments import add_config_arguments, overrides
+from .config_arguments import add_config_arguments, config_of, overrides
 from .console import log_to_console
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser, required=False)
+    add_config_arguments(parser)
     parser.add_argument("--run-dir", metavar="DIR", help="the run's folder (default: runs/NAME, numbered if taken)")
     parser.add_argument("--epochs", type=int, metavar="N", help="train up to this epoch")
     resume = parser.add_mutually_exclusive_group()
@@ -60,13 +61,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _config_file(args: argparse.Namespace) -> str | Path:
-    if args.config:
-        return str(args.config)
-    if args.run_dir and args.resume is not None and (own := Path(args.run_dir) / "config.yaml").is_file():
+    resumes_a_folder = not args.config and args.run_dir and args.resume is not None
+    if resumes_a_folder and (own := user_path(args.run_dir) / "config.yaml").is_file():
         return own
-    raise InputError(
-        "name a config with --config, such as --config quickstart.yaml, or a run with --run-dir and --resume"
-    )
+    return config_of(args)
 
 
 def _dry_run(config: str | Path, settings: list[str]) -> int:
@@ -74,8 +72,8 @@ def _dry_run(config: str | Path, settings: list[str]) -> int:
     from trainer.config.loader import load_config
     from trainer.distributed.cluster import find_placement
     from trainer.training.binding import bound
+    from trainer.training.description import describe_plan
     from trainer.training.plan import planned
-    from trainer.training.run import describe_plan
 
     loaded = load_config(config, settings)
     print(f"Config: {loaded.path}")

@@ -12,6 +12,9 @@ def main() -> None:
     if sys.path[0] == os.getcwd() != home:  # noqa: PTH109
         del sys.path[0]
     gc.set_threshold(50_000)  # by default, collections take a good part of the time that imports take
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # it was closed; this also keeps a checkpoint from getting its descriptor
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: PTH123, SIM115
     # A name that the terminal's encoding lacks must not end the program.
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     sys.exit(importlib.import_module("trainer.tools.cli").main(sys.argv[1:]))

@@ -25,7 +25,8 @@ class Head:
 
     @property
     def is_loss(self) -> bool:
-        return self.has(Trait.LOSS)
+        """A `MakeLoss` of weight 0 is how some networks give a plain output, such as SSD its boxes."""
+        return self.has(Trait.LABELLED_LOSS) or (self.has(Trait.OWN_LOSS) and self.weight != 0)
 
     def has(self, traits: Trait) -> bool:
         """Whether its operator has any of these."""

@@ -6,15 +6,16 @@ import itertools
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import filelock
 
 from mxbase.errors import InputError
-from mxbase.files import write_whole
-from trainer.checkpoints.state import FORMAT_VERSION, check_format_version
+from mxbase.files import flush_to_disk, write_whole
+from trainer.checkpoints.preprocessing_eras import Position, eras_after_resume
+from trainer.checkpoints.state import FORMAT_VERSION, check_format_version, stored_history
 from trainer.checkpoints.store import Store
 from trainer.metrics.history import Goal, Row
 
@@ -33,6 +34,7 @@ class RunFolder:
         self.metrics = path / "metrics.jsonl"
         self.best = path / "best.json"
         self.log = path / "train.log"
+        self._recorded = 0  # lines of metrics.jsonl that this process has written
 
     def holds_a_run(self) -> bool:
         """Whether starting here would write over anything."""
@@ -41,20 +43,40 @@ class RunFolder:
 
     def check_version(self) -> None:
         """Refuse a folder that a later release wrote. A damaged `run.json` is simply written again."""
-        if isinstance(version := self._fact("format_version"), int):
+        if isinstance(version := self.fact("format_version"), int):
             check_format_version(version, self.facts)
 
     def started_as(self) -> str | None:
         """The name of the config that began this run, if the folder says."""
-        return name if isinstance(name := self._fact("name"), str) else None
+        return name if isinstance(name := self.fact("name"), str) else None
 
-    def describe(self, name: str, config_text: str, symbol_text: str, data: dict[str, Any]) -> None:
-        """Write what it takes to repeat the run, and to use its checkpoints."""
+    def describe(
+        self, name: str, config_text: str, symbol_text: str, facts: dict[str, Any], position: Position, old_sources: Any
+    ) -> None:
+        """Write what it takes to repeat the run, and to use its checkpoints. Training goes on from `position`.
+
+        `old_sources` are those of the config that is replaced, which a `run.json` of format 1 does not hold.
+        """
+        earlier = eras_after_resume({"sources": old_sources, **self._read_facts()}, facts["sources"], position)
         first_name = self.started_as() if self.facts.exists() else name
-        facts = {"format_version": FORMAT_VERSION, "name": first_name, "data": data}
-        write_whole(self.facts, json.dumps(facts, indent=1) + "\n")
+        own = {"format_version": FORMAT_VERSION, "name": first_name, "status": "running", "earlier": earlier}
+        self._write_facts(own | facts)
         write_whole(self.config, config_text)
         write_whole(self.symbol, symbol_text)
+
+    def set_status(self, status: str) -> None:
+        """How the run ended. A full disk must not hide the error that says so."""
+        if facts := self._read_facts():
+            with contextlib.suppress(OSError):
+                self._write_facts(facts | {"status": status})
+
+    def history_until(self, epoch: int, latest: Sequence[Row]) -> list[dict[str, Any]]:
+        """From `metrics.jsonl`, whose lines count the save's seconds too, and what it lacks from the checkpoints."""
+        rows = {row["epoch"]: dict(row) for row in (*latest, *self.read_history())}
+        for entry in reversed(self.store.entries()):
+            if entry.epoch <= epoch and any(number not in rows for number in range(1, entry.epoch + 1)):
+                rows = {row["epoch"]: row for row in stored_history(entry.path)} | rows
+        return [rows[number] for number in sorted(rows) if number <= epoch]
 
     def read_history(self) -> list[dict[str, Any]]:
         """The whole lines of `metrics.jsonl`."""
@@ -66,7 +88,7 @@ class RunFolder:
 
     def record(self, history: Sequence[Row], goal: Goal | None, keep: int | str) -> Row | None:
         """Bring `metrics.jsonl` and `best.json` in line with the history, prune, and return the best saved epoch."""
-        write_whole(self.metrics, "".join(json.dumps(_without_nan(row), ensure_ascii=False) + "\n" for row in history))
+        self._write_history(history)
         saved = set(self.store.epochs())
         best = goal.best([row for row in history if row["epoch"] in saved]) if goal else None
         if goal and best:
@@ -78,10 +100,29 @@ class RunFolder:
             self.store.prune(keep, best["epoch"] if best else None)
         return best
 
-    def _fact(self, key: str) -> Any:
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, LookupError, TypeError):
-            return json.loads(self.facts.read_bytes())[key]
-        return None
+    def fact(self, key: str) -> Any:
+        """From `run.json`; None if that is missing or damaged."""
+        return self._read_facts().get(key)
+
+    def _read_facts(self) -> dict[str, Any]:
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, ValueError, TypeError):
+            return dict(json.loads(self.facts.read_bytes()))
+        return {}
+
+    def _write_facts(self, facts: Mapping[str, Any]) -> None:
+        write_whole(self.facts, json.dumps(facts, indent=1) + "\n")
+
+    def _write_history(self, history: Sequence[Row]) -> None:
+        """The first call replaces the file, and later ones add to it. Readers pass over a line that a crash cut short."""
+        self._recorded = self._recorded if self.metrics.exists() else 0
+        lines = "".join(json.dumps(_without_nan(row), ensure_ascii=False) + "\n" for row in history[self._recorded :])
+        if self._recorded:
+            with self.metrics.open("a", encoding="utf-8") as file:
+                file.write(lines)
+            flush_to_disk(self.metrics)
+        else:
+            write_whole(self.metrics, lines)
+        self._recorded = len(history)
 
 
 @contextlib.contextmanager

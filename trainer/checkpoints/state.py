@@ -18,7 +18,7 @@ from mxbase.errors import InputError
 from mxbase.files import flush_to_disk, write_whole
 from trainer.checkpoints.params import read_params_tensors
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 Weights = dict[str, np.ndarray]
 
 
@@ -33,11 +33,13 @@ class Progress:
     epoch: int = 0  # epochs finished
     batch: int = 0  # batches done of the next one
     step: int = 0
-    history: list[dict[str, Any]] = field(default_factory=list)  # the lines of metrics.jsonl
+    history: list[dict[str, Any]] = field(default_factory=list)  # lines of metrics.jsonl; only the latest are stored
     sums: dict[str, Any] = field(default_factory=dict)  # the training metrics of those batches
+    definitions: dict[str, str] = field(default_factory=dict)  # what each of those sums adds up
     seconds: float = 0  # spent on those batches
     hooks: dict[str, Any] = field(default_factory=dict)
     optimizer: dict[str, Any] = field(default_factory=dict)
+    loss_scale: dict[str, float] = field(default_factory=dict)
     setup: dict[str, Any] = field(default_factory=dict)  # what must stay the same for an exact resume
 
 
@@ -92,6 +94,14 @@ def read_checkpoint(params_path: Path) -> Saved:
         raise DamagedCheckpoint(str(error)) from None
     arg_params = {name: values for name, kind, values in stored if kind != "aux"}
     return Saved(arg_params, {name: values for name, kind, values in stored if kind == "aux"}, progress, groups)
+
+
+def stored_history(params_path: Path) -> list[dict[str, Any]]:
+    """The lines of `metrics.jsonl` that a checkpoint's state holds; none if it cannot be read."""
+    try:
+        return list(json.loads(_read_state(state_path(params_path), with_tensors=False)[0]["progress"])["history"])
+    except (DamagedCheckpoint, ValueError, KeyError):
+        return []
 
 
 def verify_params(params_path: Path) -> None:

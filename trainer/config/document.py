@@ -112,6 +112,7 @@ class _Reader:
         self._check_limits(node.start_mark, depth, self.values_made)
         if node.tag.removeprefix(_TAG) not in ("map", "seq", "str", "int", "float", "bool", "null", "timestamp"):
             raise InputError(f"{self._at(node.start_mark)}: the tag {node.tag} is not allowed; write a plain value")
+        self._refuse_split_tuple(node)
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, path, depth)
         if isinstance(node, yaml.SequenceNode):
@@ -120,6 +121,16 @@ class _Reader:
         assert isinstance(node, yaml.ScalarNode)
         is_name = "class_names" in path[-2:-1]  # a class may be called yes, null or 007
         return node.value if node.style or is_name else _plain_scalar(node)
+
+    def _refuse_split_tuple(self, node: yaml.Node) -> None:
+        """Inside braces, YAML cuts `(3,28,28)` at its commas."""
+        if isinstance(node, yaml.MappingNode) and node.flow_style:
+            for key, value in node.value:
+                if isinstance(value, yaml.ScalarNode) and not value.style and re.fullmatch(r"\([^)]*", value.value):
+                    raise InputError(
+                        f"{self._at(value.start_mark)}: {key.value}: inside {{braces}} a list needs square brackets; "
+                        "write [3, 28, 28], not (3,28,28)"
+                    )
 
     def _mapping(self, node: yaml.MappingNode, path: KeyPath, depth: int) -> dict[str, Any]:
         merged: dict[str, Any] = {}

@@ -1,9 +1,10 @@
 """Finds a config file, lays it over its bases and under `--set`, and validates the result."""
 
 import contextlib
+import inspect
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,7 @@ from pydantic import ValidationError
 import trainer
 from mxbase.errors import InputError, did_you_mean
 from mxbase.files import user_path
+from mxbase.usercode import is_reference, load_reference
 from trainer.config.document import Document, KeyPath, dotted, parse_setting, read_document
 from trainer.config.schema import Config
 
@@ -27,6 +29,7 @@ class LoadedConfig:
     config: Config
     path: Path
     document: Document
+    overrides: tuple[str, ...] = ()
 
     @contextlib.contextmanager
     def blaming(self, *path: str | int) -> Iterator[None]:
@@ -44,7 +47,34 @@ def load_config(name: str | Path, overrides: Sequence[str] = ()) -> LoadedConfig
     document = _with_bases(path, [])
     for setting in overrides:
         document.override(parse_setting(setting))
-    return LoadedConfig(_validate(document), path, document)
+    return LoadedConfig(_validate(document), path, document, tuple(overrides))
+
+
+def revalidated(loaded: LoadedConfig) -> LoadedConfig:
+    """After a change to its document."""
+    return replace(loaded, config=_validate(loaded.document))
+
+
+def without_unwanted_leftovers(loaded: LoadedConfig) -> LoadedConfig:
+    """Drop the keys that users' code cannot take, where a section inherited them from another `type`.
+
+    It imports that code, so it waits until the config is put to use.
+    """
+    document, changed = loaded.document, False
+    for path in (("model",), ("data", "train"), ("data", "val")):
+        section = document.values.get(path[0]) if len(path) == 1 else document.values["data"].get(path[1])
+        if not (isinstance(section, dict) and is_reference(reference := str(section.get("type")))):
+            continue
+        # The trainer itself reads `ignore_label` beside an iterator's type.
+        if inherited := [key for key in section if (*path, key) in document.leftovers and key != "ignore_label"]:
+            with loaded.blaming(*path):
+                function = load_reference(reference)
+            taken = inspect.signature(function).parameters if callable(function) else {}
+            if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in taken.values()):
+                for key in set(inherited) - set(taken):
+                    del section[key]
+                    changed = True
+    return revalidated(loaded) if changed else loaded
 
 
 def find_config(name: str | Path, folder: Path, skip: Path | None = None) -> Path:

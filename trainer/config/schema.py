@@ -90,8 +90,3 @@ class Config(Options):
         if self.model is None and self.finetune is None:
             raise ValueError("model is missing; add a line such as `model: {type: lenet}`")
         return self
-
-    @property
-    def effective_loss_scale(self) -> float:
-        """`loss_scale`, or the default for the dtype."""
-        return self.loss_scale or (128.0 if self.dtype == "float16" else 1.0)

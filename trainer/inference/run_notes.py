@@ -1,6 +1,7 @@
 """What a run folder remembers about its data, for the commands that come after training."""
 
 import json
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,6 +12,8 @@ from mxbase.errors import InputError, did_you_mean
 from mxbase.files import read_text
 from mxbase.text_table import shape_text
 from trainer.checkpoints.locate import Checkpoint
+from trainer.checkpoints.preprocessing_eras import described_then, era_of, sources_then
+from trainer.checkpoints.run_folder import RunFolder
 from trainer.checkpoints.state import check_format_version
 
 MAX_RUN_BYTES = 2**28
@@ -19,14 +22,18 @@ Shapes = Sequence[int] | Mapping[str, Sequence[int]] | None  # the first input's
 
 
 def read_data_info(checkpoint: Checkpoint) -> DataInfo:
-    """The data that a run trained on. For a checkpoint from elsewhere, an empty description."""
+    """The data that a checkpoint was trained on. For a checkpoint from elsewhere, an empty description."""
     if checkpoint.run is None:
         return DataInfo({}, {}, 0)
     path = checkpoint.run / "run.json"
     try:
         notes = json.loads(read_text(path, MAX_RUN_BYTES))
         check_format_version(notes["format_version"], path)
-        data = _with_tuples(notes["data"])
+        if era := era_of(notes, checkpoint):
+            logging.getLogger("mxtrain").info(
+                "a resume changed how the run reads data; this is from before, and reads it as then"
+            )
+        data = _with_tuples(described_then(notes["data"], era) if era else notes["data"])
         data["preprocessing"] = {name: Preprocessing(**each) for name, each in data["preprocessing"].items()}
         return DataInfo(**data)
     except (ValueError, LookupError, TypeError, AttributeError) as error:
@@ -34,11 +41,16 @@ def read_data_info(checkpoint: Checkpoint) -> DataInfo:
 
 
 def read_run_config(checkpoint: Checkpoint) -> Any:
-    """The config of a checkpoint's run."""
-    from trainer.config.loader import load_config  # slow to import, and most commands do without it
+    """The config of a checkpoint's run, with the sources' options that it was trained with."""
+    from trainer.config.loader import load_config, revalidated  # slow to import, and most commands do without it
 
     assert checkpoint.run
-    return load_config((checkpoint.run / "config.yaml").absolute()).config
+    loaded = load_config((checkpoint.run / "config.yaml").absolute())
+    if era := era_of({"earlier": RunFolder(checkpoint.run).fact("earlier") or ()}, checkpoint):
+        data = loaded.document.values["data"]
+        data.update(sources_then(data, era))
+        loaded = revalidated(loaded)
+    return loaded.config
 
 
 def input_shapes(inputs: Sequence[str], given: Shapes, info: DataInfo) -> dict[str, Shape]:

@@ -63,7 +63,7 @@ def save_postmortem(folder: Path, step: KeptStep, backend: Backend, device: Devi
     target = next(folder / name for name in names if not (folder / name).exists())
     target.mkdir(parents=True)
     report = {key: getattr(step, key) for key in _REPORTED}
-    write_whole(target / "network.json", step.graph.to_json())
+    write_whole(target / "network.json", step.graph.to_json(given_names=False))
     for name, tensors in (("weights", step.weights), ("batch", step.inputs)):
         write_whole(target / f"{name}.safetensors", save({key: np.ascontiguousarray(tensors[key]) for key in tensors}))
     _write_report(target, report)  # before the rerun, which may run out of memory

@@ -1,5 +1,6 @@
 """Tells a run's hooks what happens, in read-only events."""
 
+import json
 import time
 from collections.abc import Mapping
 from types import MappingProxyType
@@ -10,7 +11,8 @@ import numpy as np
 from iterators.source import Batch
 from mxbase.usercode import blaming
 from trainer.checkpoints.run_folder import RunFolder
-from trainer.config.loader import as_yaml
+from trainer.config.document import flattened, parse_setting
+from trainer.config.loader import LoadedConfig, as_plain_data, as_yaml
 from trainer.monitor.events import Event, RunInfo, Samples
 from trainer.monitor.findings import FatalFinding
 from trainer.monitor.view import LazyTensors, NetworkView
@@ -27,21 +29,15 @@ class Announcer:
         self._run, self._agreement, self._clock = run, agreement, clock
         self._references = dict(zip(plan.user_hooks, (section.type for section in config.hooks), strict=False))
         self._view = NetworkView(run.learner)
-        optimizer = config.optimizer.as_written()
         self._info = RunInfo(
             folder=folder.path,
             epochs=config.epochs,
             steps_per_epoch=plan.schedule.updates_per_epoch,
             heads=plan.network.graph.heads,
             config_text=as_yaml(config),
-            hyperparameters={
-                "model": config.model.type if config.model else "finetune",
-                "optimizer": optimizer["type"],
-                "schedule": config.schedule.type,
-                **{name: optimizer[name] for name in ("learning_rate", "momentum", "wd") if name in optimizer},
-                **{name: getattr(config, name) for name in ("epochs", "seed", "label_smoothing")},
-                "batch_size": config.data.batch_size,
-            },
+            hyperparameters=_hyperparameters(plan.loaded),
+            main_metric=plan.best_goal.metric if plan.best_goal else "",
+            history=run.progress.history,
             class_names=info.class_names,
             class_counts=info.class_counts,
             ignore_label=info.ignore_label,
@@ -64,6 +60,27 @@ class Announcer:
         except FatalFinding as finding:
             self._agreement.fatal = self._agreement.fatal or finding
         self._clock.hook_seconds += time.perf_counter() - began
+
+
+def _hyperparameters(loaded: LoadedConfig) -> dict[str, bool | int | float | str]:
+    """The usual few, the model's options, and every key that was `--set`."""
+    config, settings = loaded.config, flattened(as_plain_data(loaded.config))
+    overridden = tuple(f"{key}." for each in loaded.overrides for key in flattened(parse_setting(each).values))
+    chosen = {key: value for key, value in settings.items() if f"{key}.".startswith(("model.", *overridden))}
+    optimizer = config.optimizer.as_written()
+    values = {
+        "model": config.model.type if config.model else "finetune",
+        "optimizer": optimizer["type"],
+        "schedule": config.schedule.type,
+        **{name: optimizer[name] for name in ("learning_rate", "momentum", "wd") if name in optimizer},
+        **{name: getattr(config, name) for name in ("epochs", "seed", "label_smoothing")},
+        "batch_size": config.data.batch_size,
+        **{key: value for key, value in chosen.items() if key != "model.type"},
+    }
+    return {
+        key: json.dumps(value, ensure_ascii=False) if isinstance(value, list) else value
+        for key, value in values.items()
+    }
 
 
 def read_only(batch: Batch, outputs: Mapping[str, np.ndarray]) -> Samples:

@@ -5,6 +5,7 @@ from contextlib import AbstractContextManager
 from symbols.graph.rewrites import with_frozen_statistics
 from trainer.backends.interface import Learner, Training
 from trainer.optim.optimizers import decay_factors, rate_factors
+from trainer.training.loss_scale import LossScale
 from trainer.training.plan import Plan
 
 
@@ -28,7 +29,7 @@ def bound(plan: Plan) -> AbstractContextManager[Learner]:
         decay_factors={name: decay[name] for name in trained},
         samples_per_update=config.data.batch_size * config.accumulate * (team.workers if team.in_lockstep else 1),
         dtype=config.dtype,
-        loss_scale=config.effective_loss_scale,
+        loss_scale=LossScale(config).value,
         compile=config.compile,
         variable_size=any(each.info.variable_size for each in (plan.data.train, plan.data.val) if each),
         batch_size=config.data.batch_size,

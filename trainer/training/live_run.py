@@ -14,6 +14,7 @@ from trainer.backends.interface import Learner
 from trainer.checkpoints.state import Progress, Saved, Weights
 from trainer.monitor.events import Hook
 from trainer.optim.averaging import blend
+from trainer.training.loss_scale import LossScale
 from trainer.training.plan import Plan
 
 log = logging.getLogger("mxtrain")
@@ -27,6 +28,8 @@ class LiveRun:
         self.rate = 0.0  # of the latest update, or else of the next
         self.progress = Progress()
         self.scorer = plan.new_scorer()
+        self.loss_scale = LossScale(plan.config)
+        self._most_devices = int(self.team.gather(np.array([len(plan.devices)], np.float64)).max())  # of any worker
         self.average: Weights = {}
         self.hooks: dict[str, Hook] = {}
 
@@ -40,8 +43,13 @@ class LiveRun:
                 "accumulate": config.accumulate,
                 "workers": self.team.workers,
                 "training samples": plan.data.info.samples,
+                "training data": plan.data.train.fingerprint,
             },
-            "arithmetic": {"devices": ",".join(map(str, plan.devices)), "threads": plan.threads},
+            "arithmetic": {
+                "devices": ",".join(map(str, plan.devices)),
+                "threads": plan.threads,
+                "backend": plan.backend.name,
+            },
         }
 
     def weights(self) -> Weights:
@@ -69,7 +77,9 @@ class LiveRun:
     def sample_average(self) -> None:
         """Add the present weights to the running average."""
         assert self.plan.config.weight_averaging
-        self.average = blend(self.average, self.weights(), self.plan.config.weight_averaging.decay)
+        # In float16, a small share of a small change would round to nothing.
+        weights = {name: values.astype(np.float32, copy=False) for name, values in self.weights().items()}
+        self.average = blend(self.average, weights, self.plan.config.weight_averaging.decay)
 
     def agree_on_statistics(self) -> None:
         """Give every device of every worker the mean of their BatchNorm statistics."""
@@ -88,15 +98,19 @@ class LiveRun:
         if self.progress.batch and not self.team.asynchronous:
             # Compression makes this slow, and a resume inexact anyway.
             if not self.team.compression:
-                groups["replicas"] = self._gather_statistics(self.learner.statistics())
+                groups["replicas"] = self._gather_statistics(self.learner.statistics(), self._most_devices)
                 if self.average and self.team.workers > 1:
-                    groups["averages"] = self._gather_statistics([self.average])
+                    groups["averages"] = self._gather_statistics([self.average], 1)
             sums = self.team.sum_each(self.scorer.sums)
         if self.average:
             groups["live"] = live
         shown = self.average or live
         progress = replace(
             self.progress,
+            # Earlier checkpoints hold the lines before these, so that a series grows in step with its epochs.
+            history=self.progress.history[-self.plan.config.checkpoint.every_epochs :],
+            loss_scale=self.loss_scale.state(),
+            definitions=self.scorer.definitions(),
             sums={name: values.tolist() for name, values in sums.items()},
             hooks=_hook_states(self.hooks),
             optimizer={"type": self.plan.config.optimizer.type, **optimizer_numbers},
@@ -110,6 +124,9 @@ class LiveRun:
     def restore(self, saved: Saved, progress: Progress) -> None:
         """Go on from a checkpoint that is known to fit the network."""
         self.progress = progress
+        self.loss_scale.load_state(progress.loss_scale)
+        if self.loss_scale.is_dynamic:
+            self.learner.set_loss_scale(self.loss_scale.value)
         shown = {**saved.arg_params, **saved.aux_params}
         self.learner.load(saved.groups.get("live", shown))
         if "live" in saved.groups and self.plan.config.weight_averaging:
@@ -136,15 +153,16 @@ class LiveRun:
         totals = self.team.sum_each(arrays)
         return {name: (totals[name] / self.team.workers).astype(array.dtype) for name, array in arrays.items()}
 
-    def _gather_statistics(self, copies: list[Weights]) -> Weights:
-        """Each statistic as (workers, each worker's copies, ...)."""
+    def _gather_statistics(self, copies: list[Weights], count: int) -> Weights:
+        """Each statistic as (workers, `count` copies, ...). A worker with fewer repeats its last."""
+        copies = copies + copies[-1:] * (count - len(copies))
         own = {name: np.stack([copy[name] for copy in copies]) for name in self.plan.network.statistics}
         return {name: self.team.gather(table.ravel()).reshape(-1, *table.shape) for name, table in own.items()}
 
     def _restore_replicas(self, replicas: Weights) -> None:
-        layout = (self.team.workers, len(self.plan.devices))
+        layout = (self.team.workers, self._most_devices)
         if all(table.shape[:2] == layout for table in replicas.values()):  # otherwise their mean serves
-            for device in range(layout[1]):
+            for device in range(len(self.plan.devices)):
                 own = {name: table[self.team.rank, device] for name, table in replicas.items()}
                 self.learner.load(own, device=device)
 

@@ -1,7 +1,7 @@
 """From the config and the data's shapes to a graph that is known to fit the data."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -11,7 +11,8 @@ from iterators.source import DataInfo, Shape
 from mxbase.components import Component
 from mxbase.errors import InputError
 from mxbase.usercode import is_reference
-from symbols.graph import Graph, Trait
+from symbols.graph import Graph, Node, Trait
+from symbols.graph.fitting import fitted
 from symbols.graph.layers import Layer, describe_layers
 from symbols.graph.rewrites import with_label_smoothing
 from symbols.model import Task
@@ -41,24 +42,36 @@ class Network:
     rate_scales: Mapping[str, float] = field(default_factory=dict)
 
 
-def build_network(loaded: LoadedConfig, info: DataInfo, backend: Backend) -> Network:
-    """The config's model for this data."""
+@dataclass(frozen=True)
+class Earlier:
+    """What the run that is being resumed has stored."""
+
+    backend: str
+    graph: Graph | None
+    frozen: Sequence[str] | None  # format 1 does not say
+
+
+def build_network(
+    loaded: LoadedConfig, info: DataInfo, backend: Backend, rows: int, earlier: Earlier | None
+) -> Network:
+    """The config's model for this data, of which a device takes `rows` at a time."""
     config, tuning = loaded.config, loaded.config.finetune
-    task = Task(info.inputs, info.labels, info.num_classes, info.ignore_label)
+    task = Task(info.inputs, info.labels, info.num_classes, info.ignore_label, rows)
     if config.model:
         with loaded.blaming("model"):
-            graph = backend.accept(_build(config.model, task), config.model.type)
+            graph, where = _build(config.model, task), config.model.type
     if tuning:
         with loaded.blaming("finetune"):
             checkpoint = locate(tuning.checkpoint, tuning.epoch)
             if not config.model:
-                graph = backend.accept(Graph.load(checkpoint.require_symbol()), str(checkpoint.symbol))
+                graph, where = Graph.load(checkpoint.require_symbol()), str(checkpoint.symbol)
             old_names = set(graph.variables)
             if tuning.cut:
                 graph = with_new_head(graph, tuning.cut, task, backend.shapes)
     with loaded.blaming("model" if config.model else "finetune"):
-        graph = with_label_smoothing(with_loss_head(graph, task, backend.shapes), config.label_smoothing)
-        network = _fitted(graph, info, config.data.batch_size, backend)
+        graph = with_loss_head(backend.accept(graph, where), task, backend.shapes)
+        graph = with_label_smoothing(_reading_the_one_label(graph, info), config.label_smoothing)
+        network = _fitted(graph, info, rows, backend, resuming=earlier is not None)
     if not tuning:
         return network
     with loaded.blaming("finetune"):
@@ -72,7 +85,7 @@ def build_network(loaded: LoadedConfig, info: DataInfo, backend: Backend) -> Net
         )
 
 
-def check_against_data(network: Network, data: Data, batch_size: int, replicas: int, backend: Backend) -> None:
+def check_against_data(network: Network, data: Data, rows: int, backend: Backend) -> None:
     """Refuse, or warn of, what MXNet would train on without a word."""
     if data.val:
         given = {**data.val.info.inputs, **data.val.info.labels}
@@ -81,7 +94,7 @@ def check_against_data(network: Network, data: Data, batch_size: int, replicas: 
         known = data.train.info.class_names, data.val.info.class_names
         if clash := [f"{ours!r} and {theirs!r}" for ours, theirs in zip(*known, strict=False) if ours != theirs]:
             raise InputError(f"data.train and data.val give one label to {clash[0]}; number their classes alike")
-        shapes = {name: (batch_size, *given[name]) for name in (*network.inputs, *network.labels)}
+        shapes = {name: (rows, *given[name]) for name in (*network.inputs, *network.labels)}
         backend.shapes(network.graph, {**shapes, **network.parameters}, "data.val: the model built for data.train")
     for head in network.graph.heads:
         shape, ignored = network.output_shapes[head.output], data.info.ignore_label
@@ -102,10 +115,10 @@ def check_against_data(network: Network, data: Data, batch_size: int, replicas: 
                     source.check_labels(head.label, shape[head.class_axis])
         if head.is_loss and head.normalization != "null":
             log.warning(
-                f"{head.name} has normalization={head.normalization}, so its gradient is divided by the batch twice"
-                f"{', and depends on the number of devices' if replicas > 1 else ''}; normalization='null' avoids that"
+                f"{head.name} has normalization={head.normalization}, so its gradient is divided by the batch twice; "
+                "normalization='null' avoids that"
             )
-        if head.is_loss and shape[0] % batch_size:
+        if head.is_loss and shape[0] % rows:
             log.warning(f"{head.name} is one number for a batch, so the rows that fill the last batch count in it")
         if head.is_loss and head.operator != "MakeLoss" and not head.label:
             log.warning(f"{head.name} reorders or computes its label, so its loss cannot be reported")
@@ -121,11 +134,23 @@ def _build(model: Component, task: Task) -> Graph:
     return Graph.load(model.type)
 
 
-def _fitted(graph: Graph, info: DataInfo, batch_size: int, backend: Backend) -> Network:
+def _reading_the_one_label(graph: Graph, info: DataInfo) -> Graph:
+    """With one label on each side, the names need not agree. The saved symbol keeps the model's."""
+    own = [name for name in graph.labels if name not in info.inputs]
+    if len(own) != 1 or len(info.labels) != 1 or (given := next(iter(info.labels))) in graph.variables:
+        return graph
+
+    def renamed(node: Node) -> Node | None:
+        return replace(node, name=given, given_name=node.name) if node.is_variable and node.name == own[0] else None
+
+    return graph.rewrite(renamed)
+
+
+def _fitted(graph: Graph, info: DataInfo, rows: int, backend: Backend, resuming: bool) -> Network:
     arguments, given = graph.arguments, {**info.inputs, **info.labels}
     if twice := sorted({name for name in arguments if arguments.count(name) > 1}):
         raise InputError(f"two variables are named {twice[0]}; give each layer a name of its own")
-    shapes = backend.shapes(graph, {name: (batch_size, *shape) for name, shape in given.items()}, "the model")
+    graph, shapes = fitted(graph, {name: (rows, *shape) for name, shape in given.items()}, "the model", backend.shapes)
     lacking = [
         name
         for name in arguments
@@ -140,13 +165,16 @@ def _fitted(graph: Graph, info: DataInfo, batch_size: int, backend: Backend) -> 
         )
     if unknown := [name for name in (*graph.variables, *graph.outputs) if name not in shapes]:
         raise InputError(f"the shape of {unknown[0]} does not follow from the data; give its Variable a shape")
-    one_sample = {name: (1, *shape) for name, shape in info.inputs.items()}
+    for fault in backend.known_faults(graph, shapes):
+        if not resuming:
+            raise InputError(fault)
+        log.warning(f"the run goes on as it began, but {fault}")
     return Network(
         graph,
         inputs={name: shape for name, shape in info.inputs.items() if name in arguments},
         labels={name: shape for name, shape in info.labels.items() if name in arguments},
         parameters={name: shapes[name] for name in arguments if name not in given},
         statistics={name: shapes[name] for name in graph.statistics},
-        layers=describe_layers(graph, backend.shapes(graph.internals, one_sample, "the network"), info.inputs),
+        layers=describe_layers(graph, shapes, given, rows),
         output_shapes={name: shapes[name] for name in graph.outputs},
     )

@@ -13,7 +13,7 @@ from mxbase.usercode import call_with_options, load_reference
 from trainer.backends.choice import Choice, choose, load_backend
 from trainer.backends.devices import FLOPS_PER_THREAD, Device, choose_threads, split_batch
 from trainer.backends.interface import Backend
-from trainer.config.loader import LoadedConfig
+from trainer.config.loader import LoadedConfig, without_unwanted_leftovers
 from trainer.config.schema import Config
 from trainer.distributed.cluster import Placement
 from trainer.distributed.team import Team
@@ -22,7 +22,7 @@ from trainer.metrics.scorer import Scorer
 from trainer.monitor.build import check_options
 from trainer.monitor.events import Hook
 from trainer.optim.schedule import Schedule
-from trainer.training.network import Network, build_network, check_against_data
+from trainer.training.network import Earlier, Network, build_network, check_against_data
 
 log = logging.getLogger("mxtrain")
 
@@ -81,16 +81,18 @@ class Plan:
 
 
 @contextlib.contextmanager
-def planned(loaded: LoadedConfig, placement: Placement, earlier_backend: str | None = None) -> Iterator[Plan]:
+def planned(loaded: LoadedConfig, placement: Placement, earlier: Earlier | None = None) -> Iterator[Plan]:
     """Check the config against the machine and the data, and join the other workers for as long as it is open."""
     config = loaded.config
     with loaded.blaming("backend"):
-        choice = choose(config.backend, config.devices, _needs(config), earlier_backend)
+        choice = choose(config.backend, config.devices, _needs(config), earlier.backend if earlier else None)
         backend = load_backend(choice.name)
+    loaded = without_unwanted_leftovers(loaded)
+    config = loaded.config
     with loaded.blaming("devices"):
         devices = backend.devices(config.devices, placement)
     with loaded.blaming("data", "batch_size"):
-        split_batch(config.data.batch_size, len(devices))
+        rows = split_batch(config.data.batch_size, len(devices))[0]
     _check_limits(loaded, backend, devices, placement)
     with contextlib.ExitStack() as stack:
         with loaded.blaming("kvstore"):
@@ -101,8 +103,8 @@ def planned(loaded: LoadedConfig, placement: Placement, earlier_backend: str | N
         data = open_data(
             config.data, config.augment, barrier=team.barrier, blaming=loaded.blaming, backend=backend.name, **context
         )
-        network = build_network(loaded, data.info, backend)
-        check_against_data(network, data, config.data.batch_size, len(devices) * team.workers, backend)
+        network = build_network(loaded, data.info, backend, rows, earlier)
+        check_against_data(network, data, rows, backend)
         flops = config.data.batch_size * sum(layer.flops or 0 for layer in network.layers)
         threads = choose_threads(devices, flops, placement.local_workers)
         backend.set_threads(devices, threads)

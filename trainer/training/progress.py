@@ -17,7 +17,7 @@ _SECONDS_BETWEEN_LINES = 30
 def epoch_progress(epoch: int, epochs: int, start: int, batches: int) -> Iterator[Callable[[int, float], None]]:
     """Yield a function to call with the batches done and the latest loss."""
     began = last_shown = time.monotonic()
-    bar = _start_bar(f"Epoch {epoch}/{epochs}", start, batches) if sys.stdout.isatty() else None
+    bar = _start_bar(f"Epoch {epoch}/{epochs}", start, batches) if sys.stdout and sys.stdout.isatty() else None
 
     def advance(done: int, loss: float) -> None:
         nonlocal last_shown

@@ -32,21 +32,24 @@ def resume_point(run: LiveRun, folder: RunFolder, entry: Entry, saved: Saved) ->
         )
     if changes:
         log.warning("the config has changed since this run was saved:" + "".join(f"\n  {change}" for change in changes))
-    written = {row["epoch"]: row for row in folder.read_history() if row["epoch"] <= entry.epoch}
+    history = folder.history_until(entry.epoch, saved.progress.history if saved.progress else ())
     if saved.progress is None:
         log.warning(
             f"{entry.path} has no saved state beside it. The weights and the schedule go on from epoch {entry.epoch}, "
             "but the optimizer's state (such as momentum) starts afresh"
         )
         step = entry.epoch * run.plan.schedule.updates_per_epoch
-        return Progress(entry.epoch, step=written.get(entry.epoch, {}).get("step", step), history=[*written.values()])
-    # The file's line is the fuller one, as its seconds include the save.
-    history = [written.get(row["epoch"], row) for row in saved.progress.history]
+        step = next((row["step"] for row in history if row["epoch"] == entry.epoch), step)
+        return Progress(entry.epoch, step=step, history=history)
     progress = replace(saved.progress, history=history)
     now = run.setup()
     differences = {
         part: [
-            f"{name} ({value} then, {now[part][name]} now)" for name, value in then.items() if value != now[part][name]
+            "training data (its contents have changed)"
+            if name == "training data"
+            else f"{name} ({value} then, {now[part][name]} now)"
+            for name, value in then.items()
+            if value != now[part][name]
         ]
         for part, then in progress.setup.items()
     }
@@ -55,7 +58,21 @@ def resume_point(run: LiveRun, folder: RunFolder, entry: Entry, saved: Saved) ->
     if progress.batch and (changed := differences["batches"]):
         log.warning(f"epoch {progress.epoch + 1} starts again from its first batch: other {', '.join(changed)}")
         progress = replace(progress, batch=0, sums={}, seconds=0)
-    return progress
+    return _without_other_metrics(progress, run.scorer.definitions(), changes)
+
+
+def _without_other_metrics(progress: Progress, now: dict[str, str], changes: list[str]) -> Progress:
+    """A metric that has changed under its name starts from nothing. Format 1 tells that only through the config."""
+    unknown = any(change.startswith("metrics:") for change in changes)
+    stale = [
+        name
+        for name in progress.sums
+        if name != "samples"
+        and (progress.definitions.get(name) != now.get(name) if progress.definitions else unknown or name not in now)
+    ]
+    if partial := [name for name in now if progress.sums and (name in stale or name not in progress.sums)]:
+        log.warning(f"in epoch {progress.epoch + 1}, training's {listing(partial)} count only from here on")
+    return replace(progress, sums={name: sums for name, sums in progress.sums.items() if name not in stale})
 
 
 def _config_changes(folder: RunFolder, new: dict[str, Any]) -> Iterator[str]:
@@ -83,7 +100,7 @@ def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Save
     if clashes:
         return listing(clashes, 3)
     # A script's own symbol names and spells its layers in its own way, so only their kinds can be compared.
-    describe = _layers if folder.facts.exists() else _kinds_without_weights
+    describe = layers_of if folder.facts.exists() else _kinds_without_weights
     try:
         file = entry.path.with_name(f"{entry.path.stem.rpartition('-')[0]}-symbol.json")
         before = describe(Graph.load(folder.symbol if entry.batch else file))
@@ -94,12 +111,12 @@ def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Save
     return f"the layers {listing(changed, 3)} differ" if changed else ""
 
 
-def _layers(graph: Graph) -> dict[str, Any]:
+def layers_of(graph: Graph) -> dict[str, Any]:
     return {
         node.name: (
             node.op,
             {key: node.get(key) for key in node.attrs if key not in _TRAINING_ATTRIBUTES and key[:2] != "__"},
-            [link.node.name for link in node.inputs],
+            [link.node.given_name or link.node.name for link in node.inputs],
         )
         for node in graph.layers
     }

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import logging
-import shlex
 import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,16 +12,21 @@ from typing import Any
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.signals import StopRequest, stop_requests
-from trainer.checkpoints.run_folder import RunFolder, claimed
+from symbols.graph import Graph
+from trainer.checkpoints.run_folder import RunFolder, claimed, newest_run
 from trainer.checkpoints.state import Saved, read_checkpoint
 from trainer.checkpoints.store import Entry
+from trainer.config.document import read_document
 from trainer.config.loader import as_yaml, load_config
 from trainer.distributed.cluster import find_placement
 from trainer.monitor.build import build_hooks
+from trainer.monitor.events import Hook
 from trainer.training.agreement import Stopped
 from trainer.training.binding import bound
+from trainer.training.description import describe_plan, reasons_not_to_repeat, run_facts, sum_up
 from trainer.training.live_run import LiveRun
 from trainer.training.loop import Loop
+from trainer.training.network import Earlier
 from trainer.training.plan import Plan, planned
 from trainer.training.progress import RunLog
 from trainer.training.resume import resume_point
@@ -47,8 +51,13 @@ def train(
     *,
     run_dir: str | Path | None = None,
     resume: str | int | None = None,
+    hooks: Sequence[Hook] = (),
+    command: Sequence[str] | None = None,
 ) -> Outcome:
-    """Train as `mxtrain --config CONFIG --set OVERRIDE... --run-dir RUN_DIR --resume RESUME` does."""
+    """Train as `mxtrain --config CONFIG --set OVERRIDE... --run-dir RUN_DIR --resume RESUME` does.
+
+    For sweeps: `hooks` listen beside the config's own, and `command` is what `run.json` says repeats the run.
+    """
     wanted = None if resume is None else str(resume).strip().lower()
     if wanted not in (None, "latest", "best", "auto") and not str(wanted).isdecimal():
         raise InputError(f"--resume {resume}: give latest, best, auto or an epoch; a folder goes in --run-dir")
@@ -57,30 +66,32 @@ def train(
         name, given = loaded.path.stem, user_path(run_dir) if run_dir else None
         if loaded.path.name == "config.yaml" and RunFolder(loaded.path.parent).facts.exists():  # a run's own config
             name, given = loaded.path.absolute().parent.name, given or (loaded.path.parent if wanted else None)
-        with planned(loaded, find_placement()) as plan, _leader_speaks(plan), bound(plan) as learner:
+        earlier = _earlier(name, given) if wanted else None
+        with planned(loaded, find_placement(), earlier) as plan, _leader_speaks(plan), bound(plan) as learner:
             log.info(f"Config: {loaded.path}")
             run = LiveRun(plan, learner)
             with stop_requests() as stop, _shared_folder(plan, name, given, wanted) as folder:
                 if plan.team.leads:
                     run_log.write_to(folder.log)
-                    built_in = build_hooks(plan.config.monitor, plan.config.health, folder.path)
-                    run.hooks = {f"mxtrain.{type(hook).__name__}": hook for hook in built_in} | plan.user_hooks
-                status = _train(run, folder, stop) if _prepare(run, folder, name, wanted) else 0
-                _sum_up(run, folder)
+                    own = [*build_hooks(plan.config.monitor, plan.config.health, folder.path), *hooks]
+                    run.hooks = {f"mxtrain.{type(hook).__name__}": hook for hook in own} | plan.user_hooks
+                status = 0
+                if _prepare(run, folder, name, wanted, command):
+                    status = _train_and_note_status(run, folder, stop)
+                sum_up(plan, folder, run.progress.history)
                 return Outcome(folder.path, status, run.progress.history)
 
 
-def describe_plan(plan: Plan) -> str:
-    """The data, the backend and the devices, a line each."""
-    info, val, team = plan.data.info, plan.data.val, plan.team
-    data = [f"{info.samples:,} training samples", f"{val.info.samples:,} for validation" if val else "no validation"]
-    data += [f"{info.num_classes} classes"] if info.num_classes else []
-    machine = [", ".join(map(str, plan.devices)), f"{plan.threads} thread(s) each"]
-    machine += filter(None, [f"{team.workers} workers" if team.workers > 1 else "", team.exchange])
-    return (
-        f"Data: {', '.join(data)}; {plan.schedule.updates_per_epoch:,} steps an epoch\n"
-        f"Backend: {plan.choice}\nDevices: {'; '.join(machine)}"
-    )
+def _earlier(name: str, given: Path | None) -> Earlier | None:
+    """What a resume must know of its run before it plans. None if there is no checkpoint to resume from."""
+    path = given or newest_run(name)
+    if not (path and (folder := RunFolder(path)).store.entries()):
+        return None
+    try:
+        graph = Graph.load(folder.symbol)
+    except InputError:  # it is written again
+        graph = None
+    return Earlier(folder.fact("backend") or "mxnet", graph, folder.fact("frozen"))
 
 
 @contextlib.contextmanager
@@ -104,7 +115,7 @@ def _shared_folder(plan: Plan, name: str, given: Path | None, resume: str | None
         yield folder
 
 
-def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> bool:
+def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None, command: Sequence[str] | None) -> bool:
     """Bring the run and its folder to the point where training goes on. False if nothing is left to train."""
     plan, team = run.plan, run.team
     log.info(f"Run folder: {folder.path}")
@@ -117,6 +128,7 @@ def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> 
             run.progress = progress
             if team.leads and entry == folder.store.entries()[-1]:  # a crash may have come just after the last save
                 folder.record(progress.history, plan.best_goal, plan.config.checkpoint.keep)
+                folder.set_status("finished")
             return False
         run.restore(saved, progress)
         log.info(f"Resuming after {entry}, from {entry.path}")
@@ -124,10 +136,18 @@ def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> 
     if team.leads:
         replaced = [folder.config, folder.symbol, folder.facts, folder.metrics, folder.best]
         folder.store.set_aside_after(entry, replaced, even_alone=not folder.facts.exists())  # then they are not ours
-        folder.describe(name, as_yaml(plan.config), plan.network.graph.to_json(), plan.data.description())
+        texts, facts = (as_yaml(plan.config), plan.network.graph.to_json()), run_facts(plan, folder, command)
+        folder.describe(name, *texts, facts, [entry.epoch, entry.batch] if entry else [0, 0], _sources_in(folder))
         folder.record(run.progress.history, plan.best_goal, "all")
     run.learner.start(plan.schedule, run.updates_scheduled(run.progress.batch))
     return True
+
+
+def _sources_in(folder: RunFolder) -> dict[str, Any]:
+    with contextlib.suppress(InputError, KeyError, TypeError):
+        data = read_document(folder.config).values["data"]
+        return {split: data[split] for split in ("train", "val") if split in data and data[split]["type"]}
+    return {}
 
 
 def _choose_together(run: LiveRun, folder: RunFolder, wanted: str) -> tuple[Entry, Saved] | None:
@@ -143,9 +163,23 @@ def _choose_together(run: LiveRun, folder: RunFolder, wanted: str) -> tuple[Entr
     return entry, read_checkpoint(entry.path)
 
 
+def _train_and_note_status(run: LiveRun, folder: RunFolder, stop: StopRequest) -> int:
+    ending = "failed"
+    try:
+        status = _train(run, folder, stop)
+        ending = {0: "finished", DIVERGED: "diverged"}.get(status, "stopped")
+        return status
+    except Diverged:
+        ending = "diverged"
+        raise
+    finally:
+        if run.team.leads:
+            folder.set_status(ending)
+
+
 def _train(run: LiveRun, folder: RunFolder, stop: StopRequest) -> int:
     log.info(describe_plan(run.plan))
-    if reasons := _reasons_not_to_repeat(run.plan):
+    if reasons := reasons_not_to_repeat(run.plan):
         log.info(f"This run will not repeat or resume bit for bit: {'; '.join(reasons)}")
     loop = Loop(run, folder, stop)
     try:
@@ -164,22 +198,3 @@ def _train(run: LiveRun, folder: RunFolder, stop: StopRequest) -> int:
     if run.progress.epoch < run.plan.config.epochs:
         log.info(f"Stopped early after epoch {run.progress.epoch}: {run.plan.stopping_goal} no longer improves")
     return 0
-
-
-def _reasons_not_to_repeat(plan: Plan) -> list[str]:
-    team = plan.team
-    reasons = {
-        plan.data.info.inexact: bool(plan.data.info.inexact),
-        "cuDNN's sums come in no fixed order": plan.devices[0].kind == "gpu",
-        "the servers add gradients in the order they arrive": team.workers > 2 or team.asynchronous,
-        "what gradient compression has held back is not saved": plan.config.gradient_compression is not None,
-    }
-    return [reason for reason, holds in reasons.items() if holds]
-
-
-def _sum_up(run: LiveRun, folder: RunFolder) -> None:
-    goal = run.plan.best_goal
-    if goal and (best := goal.best(run.progress.history)):
-        log.info(f"Best {goal}: {goal.value(best):.4f} after epoch {best['epoch']}")
-    if run.plan.config.monitor.enabled:
-        log.info(f"tensorboard --logdir {shlex.quote(str(folder.path / 'tensorboard'))}")

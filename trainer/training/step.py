@@ -1,6 +1,5 @@
 """The training step: all that happens to one batch."""
 
-import logging
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,9 +14,6 @@ from trainer.training.clock import EpochClock
 from trainer.training.live_run import LiveRun
 from trainer.training.saving import Saver
 
-log = logging.getLogger("mxtrain")
-MOST_OVERFLOWS_IN_A_ROW = 10
-
 
 @dataclass
 class Step:
@@ -30,7 +26,6 @@ class Step:
     def __post_init__(self) -> None:
         self._is_random = self.run.plan.network.graph.has(Trait.RANDOM)
         self._overflowed = False  # in any batch since the last update
-        self._overflows = 0  # updates in a row that were lost
 
     def __call__(self, batch: Batch, show: Callable[[int, float], None]) -> None:
         run, learner, progress, config = self.run, self.run.learner, self.run.progress, self.run.plan.config
@@ -47,9 +42,7 @@ class Step:
         overflow = not learner.gradients_finite()
         show(progress.batch, loss)
 
-        # Under a loss scale, an infinite gradient with a finite loss is an overflow, and only that update is lost.
-        may_overflow = config.effective_loss_scale != 1 and self._overflows < MOST_OVERFLOWS_IN_A_ROW
-        broken = not math.isfinite(loss) or (overflow and not may_overflow)
+        broken = not math.isfinite(loss) or (overflow and not run.loss_scale.may_overflow)
         verdict = self.agreement.on_batch(broken, overflow, self.saver.is_overdue)
         self.saver.latest = batch, seed
         if verdict.broken:
@@ -59,20 +52,20 @@ class Step:
             learner.accumulate()
             return
 
-        if self._overflowed:
-            log.warning(f"gradients overflowed after step {progress.step}; if this repeats, lower loss_scale")
-            self._overflows, self._overflowed = self._overflows + 1, False
-        else:
+        if not self._overflowed:
             samples = read_only(batch, learner.outputs())
             self.announcer.tell("before_update", samples, train={"loss": loss})
             learner.apply(run.rate)
-            progress.step, self._overflows = progress.step + 1, 0
+            progress.step += 1
             if config.weight_averaging and (last or progress.step % config.weight_averaging.every_steps == 0):
                 run.sample_average()
             if last:
                 learner.wait()
                 self.clock.end_training()
             self.announcer.tell("after_update", samples, train={"loss": loss})
+        if run.loss_scale.note(self._overflowed, progress.step):
+            learner.set_loss_scale(run.loss_scale.value)
+        self._overflowed = False
 
         if self.agreement.stop_after_batch:
             raise Stopped

@@ -1,0 +1,84 @@
+"""What a run says of itself: on the console as it starts and ends, and in `run.json`."""
+
+import logging
+import platform
+import shlex
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from trainer import __version__
+from trainer.checkpoints.run_folder import RunFolder
+from trainer.config.loader import as_plain_data
+from trainer.metrics.history import Row
+from trainer.training.plan import Plan
+
+log = logging.getLogger("mxtrain")
+
+
+def describe_plan(plan: Plan) -> str:
+    """The data, the backend and the devices, a line each."""
+    info, val, team = plan.data.info, plan.data.val, plan.team
+    data = [f"{info.samples:,} training samples", f"{val.info.samples:,} for validation" if val else "no validation"]
+    data += [f"{info.num_classes} classes"] if info.num_classes else []
+    machine = [", ".join(map(str, plan.devices)), f"{plan.threads} thread(s) each"]
+    machine += filter(None, [f"{team.workers} workers" if team.workers > 1 else "", team.exchange])
+    return (
+        f"Data: {', '.join(data)}; {plan.schedule.updates_per_epoch:,} steps an epoch\n"
+        f"Backend: {plan.choice}\nDevices: {'; '.join(machine)}"
+    )
+
+
+def reasons_not_to_repeat(plan: Plan) -> list[str]:
+    team = plan.team
+    reasons = {
+        plan.data.info.inexact: bool(plan.data.info.inexact),
+        "cuDNN's sums come in no fixed order": plan.devices[0].kind == "gpu",
+        "the servers add gradients in the order they arrive": (
+            plan.backend.name == "mxnet" and (team.workers > 2 or team.asynchronous)
+        ),
+        "what gradient compression has held back is not saved": plan.config.gradient_compression is not None,
+    }
+    return [reason for reason, holds in reasons.items() if holds]
+
+
+def run_facts(plan: Plan, folder: RunFolder, command: Sequence[str] | None) -> dict[str, Any]:
+    """For `run.json`. A run that resumes from its own config keeps the command that began it, with what is new."""
+    loaded, goal, val = plan.loaded, plan.best_goal, plan.data.val
+    overrides, settings = list(loaded.overrides), [word for each in loaded.overrides for word in ("--set", each)]
+    repeating = ["mxtrain", "--config", str(loaded.path), *settings]
+    if folder.config.exists() and loaded.path.samefile(folder.config) and (first := folder.fact("command")):
+        overrides, repeating = [*folder.fact("overrides"), *overrides], [*first, *settings]
+    data = as_plain_data(plan.config)["data"]
+    return {
+        "backend": plan.backend.name,
+        "command": list(command or repeating),
+        "overrides": overrides,
+        "versions": {
+            "mxtrain": __version__,
+            "python": platform.python_version(),
+            "numpy": np.__version__,
+            plan.backend.name: plan.backend.version,
+        },
+        "goal": goal and {"metric": str(goal), "higher_is_better": goal.higher_is_better},
+        "validation": val and {"samples": val.info.samples, "fingerprint": val.fingerprint},
+        "frozen": plan.network.frozen,
+        "sources": {split: data[split] for split in ("train", "val") if split in data},
+        "data": plan.data.description(),
+    }
+
+
+def sum_up(plan: Plan, folder: RunFolder, history: Sequence[Row]) -> None:
+    goal, saved, run = plan.best_goal, set(folder.store.epochs()), shlex.quote(str(folder.path))
+    kept = goal.best([row for row in history if row["epoch"] in saved]) if goal else None
+    if goal and kept:
+        log.info(f"Best {goal}: {goal.value(kept):.4f} after epoch {kept['epoch']}")
+    if goal and (best := goal.best(history)) and (not kept or goal.value(best) != goal.value(kept)):
+        log.info(f"Epoch {best['epoch']} reached {goal.value(best):.4f}, but checkpoint.every_epochs left it unsaved")
+    if history:
+        log.info(f"mxtrain report {run}")
+    if plan.config.monitor.enabled:
+        log.info(f"tensorboard --logdir {shlex.quote(str(folder.path / 'tensorboard'))}")
+    if saved and plan.config.data.train.type == "image_folder":
+        log.info(f"mxtrain predict {run}{' --epoch best' if kept else ''} {shlex.quote(plan.config.data.root)}")
