@@ -8,13 +8,11 @@ from typing import Any
 
 from mxbase.errors import InputError
 from symbols.graph.node import Link, Node
-from symbols.graph.operators import OPERATORS, VARIABLE, Trait, canonical
+from symbols.graph.operators import HIDDEN_KEYS, OPERATORS, VARIABLE, Trait, canonical
 
 MAX_OUTPUTS = 100_000  # of one operator
 _COUNTS = ("num_outputs", "num_args")
 _VERSION = 10901
-# Early files spell these without their underscores, and an operator may set them for an input: `weight_lr_mult`.
-_HIDDEN_KEYS = ("ctx_group", "lr_mult", "wd_mult", "force_mirroring", "mirror_stage", "profiler_scope")
 
 
 def read_ends(text: str, where: str) -> list[Link]:
@@ -75,7 +73,7 @@ class _Reader:
     def _node(self, entry: Any) -> Node:
         op, name = canonical(entry["op"]), entry["name"]
         attrs = {key: str(value) for part in ("param", "attr", "attrs") for key, value in entry.get(part, {}).items()}
-        attrs = {f"__{key}__" if key in _HIDDEN_KEYS else key: value for key, value in attrs.items()}
+        attrs = {f"__{key}__" if key in HIDDEN_KEYS else key: value for key, value in attrs.items()}
         node = Node(op, name, attrs, tuple(map(self._link, entry["inputs"])))
         if not (op and isinstance(name, str)) or (
             op in OPERATORS and max(node.get(key, 0) for key in _COUNTS) > MAX_OUTPUTS
@@ -109,7 +107,7 @@ class _Reader:
         for name, link in zip(node.input_names, node.inputs, strict=False):
             if link.node.is_variable and isinstance(own := link.node.attrs, dict):
                 own.update(
-                    {f"__{key}__": attrs.pop(f"{name}_{key}") for key in _HIDDEN_KEYS if f"{name}_{key}" in attrs}
+                    {f"__{key}__": attrs.pop(f"{name}_{key}") for key in HIDDEN_KEYS if f"{name}_{key}" in attrs}
                 )
                 if self._version < 904 and (initial := OPERATORS[node.op].initial.get(name)):
                     own.setdefault("__init__", initial)

@@ -113,7 +113,7 @@ class RunFolder:
         write_whole(self.facts, json.dumps(facts, indent=1) + "\n")
 
     def _write_history(self, history: Sequence[Row]) -> None:
-        """The first call replaces the file, and later ones add to it. Readers pass over a line that a crash cut short."""
+        """The first call replaces the file, and later ones add to it. Readers pass over a line cut short."""
         self._recorded = self._recorded if self.metrics.exists() else 0
         lines = "".join(json.dumps(_without_nan(row), ensure_ascii=False) + "\n" for row in history[self._recorded :])
         if self._recorded:

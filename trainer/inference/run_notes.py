@@ -30,9 +30,7 @@ def read_data_info(checkpoint: Checkpoint) -> DataInfo:
         notes = json.loads(read_text(path, MAX_RUN_BYTES))
         check_format_version(notes["format_version"], path)
         if era := era_of(notes, checkpoint):
-            logging.getLogger("mxtrain").info(
-                "a resume changed how the run reads data; this is from before, and reads it as then"
-            )
+            logging.getLogger("mxtrain").info("this epoch keeps the preprocessing that a later resume changed")
         data = _with_tuples(described_then(notes["data"], era) if era else notes["data"])
         data["preprocessing"] = {name: Preprocessing(**each) for name, each in data["preprocessing"].items()}
         return DataInfo(**data)

@@ -1,6 +1,6 @@
 """The events of a run, and the base class of everything that listens to them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,7 +24,6 @@ class RunInfo:
     config_text: str = ""
     hyperparameters: Mapping[str, bool | int | float | str] = field(default_factory=dict)
     main_metric: str = ""  # the one that picks the best epoch, as `Event.val` or `Event.train` names it
-    history: Sequence[Mapping[str, Any]] = ()  # the lines of metrics.jsonl so far
     class_names: tuple[str, ...] = ()
     class_counts: tuple[int, ...] = ()
     ignore_label: int | None = None

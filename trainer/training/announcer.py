@@ -37,7 +37,6 @@ class Announcer:
             config_text=as_yaml(config),
             hyperparameters=_hyperparameters(plan.loaded),
             main_metric=plan.best_goal.metric if plan.best_goal else "",
-            history=run.progress.history,
             class_names=info.class_names,
             class_counts=info.class_counts,
             ignore_label=info.ignore_label,

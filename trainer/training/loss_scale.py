@@ -11,7 +11,7 @@ MOST_OVERFLOWS_IN_A_ROW = 10  # under a fixed scale
 
 
 class LossScale:
-    """A number in the config stays fixed. Unset, float16 halves it at an overflow and doubles it after a quiet while."""
+    """A number in the config stays fixed. Unset, float16 halves it at an overflow and doubles it after a while."""
 
     def __init__(self, config: Config) -> None:
         self.is_dynamic = config.loss_scale is None and config.dtype == "float16"

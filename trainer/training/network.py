@@ -18,6 +18,7 @@ from symbols.graph.rewrites import with_label_smoothing
 from symbols.model import Task
 from symbols.registry import MODELS
 from symbols.retarget import with_loss_head, with_new_head
+from symbols.user import build_from_factory
 from trainer.backends.interface import Backend
 from trainer.checkpoints.locate import locate
 from trainer.config.loader import LoadedConfig
@@ -126,8 +127,6 @@ def check_against_data(network: Network, data: Data, rows: int, backend: Backend
 
 def _build(model: Component, task: Task) -> Graph:
     if is_reference(model.type):
-        from symbols.user import build_from_factory  # users' factories import MXNet
-
         return build_from_factory(model.type, model.options, task)
     if model.type in MODELS:
         return MODELS[model.type].build(model.options, task).graph
