@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import yaml
 
-from tests.helpers.frameworks import mx
+import trainer
+from tests.helpers.frameworks import INSTALLED, mx
 
 PLAIN = {"type": "lenet", "widths": [4], "hidden": [8]}
 NOISY = {**PLAIN, "batch_norm": True, "dropout": 0.3}
@@ -51,6 +52,27 @@ class Interrupt(Hook):
         self.updates = state["updates"]
 """
 
+# It yields NumPy arrays, and so needs no MXNet.
+USER_ITERATOR = """
+import numpy as np
+
+
+class Slices:
+    def __init__(self, batch_size, path="train.npz"):
+        self.arrays, self.size = dict(np.load(path)), batch_size
+        self.provide_data = [("data", (batch_size, 1, 8, 8))]
+        self.provide_label = [("softmax_label", (batch_size,))]
+
+    def reset(self):
+        self.order = np.random.permutation(len(self.arrays["label"]))
+
+    def next(self):
+        rows, self.order = self.order[: self.size], self.order[self.size :]
+        if not len(rows):
+            raise StopIteration
+        return {"data": self.arrays["data"][rows], "softmax_label": self.arrays["label"][rows]}
+"""
+
 
 def samples(count, seed):
     random = np.random.default_rng(seed)
@@ -82,7 +104,9 @@ def interrupt(*steps, **options):
 
 
 def weights(folder, epoch):
-    """As stock MXNet loads them."""
+    """As stock MXNet loads them, where it is installed."""
+    if "mxnet" not in INSTALLED:
+        return {name: np.array(values) for name, values in trainer.read_weights(folder, epoch=epoch).items()}
     _, arg_params, aux_params = mx.model.load_checkpoint(f"{folder}/model", epoch)
     return {name: array.asnumpy() for name, array in {**arg_params, **aux_params}.items()}
 

@@ -71,7 +71,7 @@ class Config(Options):
     )
     compile: bool = Field(False, description="Compile the network with `torch.compile`; PyTorch only.")
     loss_scale: float | None = Field(
-        None, gt=0, description="Multiplies the loss, and is divided out of the gradients. Unset: dynamic for float16."
+        None, gt=0, description="Scales the loss, and is divided out again. Unset: dynamic for float16."
     )
     weight_averaging: AveragingOptions | None = Field(None, description="Validate and save a running average.")
     metrics: Annotated[tuple[MetricOptions, ...], AS_LIST] = Field(

@@ -77,9 +77,7 @@ class LiveRun:
     def sample_average(self) -> None:
         """Add the present weights to the running average."""
         assert self.plan.config.weight_averaging
-        # In float16, a small share of a small change would round to nothing.
-        weights = {name: values.astype(np.float32, copy=False) for name, values in self.weights().items()}
-        self.average = blend(self.average, weights, self.plan.config.weight_averaging.decay)
+        self.average = blend(self.average, self.weights(), self.plan.config.weight_averaging.decay)
 
     def agree_on_statistics(self) -> None:
         """Give every device of every worker the mean of their BatchNorm statistics."""

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from iterators.data import Data, open_data
 from mxbase.errors import InputError
 from mxbase.usercode import call_with_options, load_reference
+from mxcompat import cuda
 from trainer.backends.choice import Choice, choose, load_backend
 from trainer.backends.devices import FLOPS_PER_THREAD, Device, choose_threads, split_batch
 from trainer.backends.interface import Backend
@@ -124,6 +125,9 @@ def _needs(config: Config) -> dict[str, str]:
         ("kvstore: dist_async", "mxnet"): config.kvstore == "dist_async",
         ("gradient_compression", "mxnet"): config.gradient_compression,
         ("dtype: bfloat16", "torch"): config.dtype == "bfloat16",
+        ("float16 needs a GPU on MXNet, so on the CPU it", "torch"): (
+            config.dtype == "float16" and (config.devices.startswith("cpu") or not cuda.cards())
+        ),
         ("compile: true", "torch"): config.compile,
         ("a job under torchrun", "torch"): "TORCHELASTIC_RUN_ID" in os.environ,
     }
@@ -134,9 +138,7 @@ def _check_limits(loaded: LoadedConfig, backend: Backend, devices: list[Device],
     config = loaded.config
     with loaded.blaming("dtype"):
         if config.dtype == "float16" and devices[0].kind == "cpu" and backend.name == "mxnet":
-            raise InputError(
-                "float16 needs a GPU, since MXNet has no float16 convolution for the CPU; use float32, or --backend torch"
-            )
+            raise InputError("float16 needs a GPU that MXNet can use; use float32, or --backend torch")
         if config.dtype == "float16" and (config.gradient_compression or config.kvstore == "dist_async"):
             raise InputError("float16 works with neither gradient_compression nor dist_async; use float32")
     with loaded.blaming("gradient_compression"):

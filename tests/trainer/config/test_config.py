@@ -162,3 +162,24 @@ def test_the_reader_agrees_with_pyyaml(document):
 def test_a_mangled_config_loads_or_raises_our_own_error(start, length, inserted):
     with contextlib.suppress(InputError):
         assert load(CLEAN[:start] + inserted + CLEAN[start + length :]).epochs >= 1
+
+
+def test_a_tuple_inside_braces_is_told_to_use_brackets(mxtrain):
+    Path("a.yaml").write_text("model: mlp\ndata:\n  train: {type: image_record, data_shape: (3,28,28)}\n")
+    assert (
+        "a.yaml:3: data_shape: inside {braces} a list needs square brackets"
+        in mxtrain("--config", "a.yaml", status=2).stderr
+    )
+
+
+def test_class_names_stay_text():
+    Path("a.yaml").write_text("class_names: [yes, 007, 1.10, null]\nother: [yes, 007]\n")
+    assert read_document(Path("a.yaml")).values == {"class_names": ["yes", "007", "1.10", "null"], "other": [True, 7]}
+
+
+@pytest.mark.parametrize(
+    "command",
+    [("--config", "~nobody-here/a.yaml"), ("inspect", "~nobody-here"), ("--run-dir", "~nobody-here", "--resume")],
+)
+def test_a_tilde_before_a_word_is_a_name(mxtrain, command):
+    assert "error" in mxtrain(*command, status=2).stderr

@@ -13,6 +13,8 @@ from trainer.backends.choice import choose_backend
 from trainer.backends.devices import Device
 from trainer.monitor.postmortem import KeptStep, save_postmortem
 
+pytestmark = pytest.mark.usefixtures("backend")
+
 NETWORKS = """
 import mxnet as mx
 

@@ -14,9 +14,11 @@ import pytest
 import safetensors
 
 from tests.helpers import ROOT
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import INSTALLED, mx
+from tests.helpers.records import write_records
 from tests.helpers.runs import (
     NOISY,
+    USER_ITERATOR,
     assert_same_weights,
     curve,
     history,
@@ -29,8 +31,10 @@ from tests.helpers.runs import (
 from trainer.checkpoints import state
 from trainer.optim.optimizers import OPTIMIZERS
 
+pytestmark = pytest.mark.usefixtures("backend")
+
 AUGMENTED = {"pad": 1, "rand_crop": True, "rand_mirror": True}
-USER_ITERATOR = """
+MXNET_ITERATOR = """
 import mxnet as mx
 import numpy as np
 
@@ -47,14 +51,11 @@ def sections_for(kind):
     if kind == "array":
         return {"model": NOISY, "data": {"train": {"type": "array", "path": "train.npz", **AUGMENTED}}}
     if kind == "user":
-        Path("own.py").write_text(USER_ITERATOR)
-        return {"model": NOISY, "data": {"num_classes": 3, "train": {"type": "own.py:load"}}}
+        source, name = (MXNET_ITERATOR, "load") if "mxnet" in INSTALLED else (USER_ITERATOR, "Slices")
+        Path("own.py").write_text(source)
+        return {"model": NOISY, "data": {"num_classes": 3, "train": {"type": f"own.py:{name}"}}}
     if kind in ("records", "cached"):
-        writer = mx.recordio.MXIndexedRecordIO("train.idx", "train.rec", "w")
-        for index, image in enumerate(pixels):
-            header = mx.recordio.IRHeader(0, float(labels[index]), index, 0)
-            writer.write_idx(index, mx.recordio.pack(header, cv2.imencode(".png", image)[1].tobytes()))
-        writer.close()
+        write_records(pixels[..., None], labels, "train.rec")
         source = {"type": "image_record", "path_imgrec": "train.rec", "data_shape": [1, 8, 8], "mean": 120, "std": 50}
         return {"model": NOISY, "data": {"train": {**source, **AUGMENTED, "cache": kind == "cached"}}}
     for index, image in enumerate(pixels):
@@ -306,7 +307,7 @@ def test_a_plain_mxnet_checkpoint_resumes_at_its_point_of_the_schedule(mxtrain):
 
 def test_a_later_format_is_refused(mxtrain, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(state, "FORMAT_VERSION", 2)
+        patch.setattr(state, "FORMAT_VERSION", state.FORMAT_VERSION + 1)
         mxtrain("--config", write_config(), "--run-dir", "run")
     assert "upgrade" in mxtrain("--run-dir", "run", "--resume", "auto", status=2).stderr
     assert saved_epochs("run") == [1, 2, 3]

@@ -13,8 +13,10 @@ import yaml
 from PIL import Image
 
 from iterators import FileIter
-from tests.helpers import ROOT
-from tests.helpers.frameworks import mx
+from tests.helpers import ROOT, runs
+from tests.helpers.frameworks import mx, needs_mxnet
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 EXAMPLES = ROOT / "examples"
 PLAIN = {"type": "segmentation", "mean": 110, "std": 30}
@@ -55,7 +57,7 @@ def last_line(folder="run"):
 
 
 def weights(folder, epoch=2):
-    return {name: value.asnumpy() for name, value in mx.nd.load(f"{folder}/model-{epoch:04}.params").items()}
+    return runs.weights(folder, epoch)
 
 
 def test_the_example_with_two_inputs_and_two_losses_learns_both(example):
@@ -148,6 +150,7 @@ def test_a_validation_mask_out_of_range_stops_the_run_before_it_starts(mxtrain, 
     assert not Path("run/metrics.jsonl").exists()
 
 
+@needs_mxnet
 def test_a_minimal_iterator_with_a_shape_for_each_batch_trains_and_resumes(mxtrain):
     Path("mine.py").write_text("""
 import mxnet as mx, numpy as np

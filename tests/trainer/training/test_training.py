@@ -14,9 +14,20 @@ from iterators.mixing import MixingOptions, mix
 from iterators.prefetch import prefetched
 from iterators.source import Batch
 from tests.helpers.frameworks import mx
-from tests.helpers.runs import NOISY, PLAIN, assert_same_weights, curve, history, saved_epochs, weights, write_config
-from trainer.backends.mxnet.finiteness import check_in_place, check_on_devices
+from tests.helpers.runs import (
+    NOISY,
+    PLAIN,
+    USER_ITERATOR,
+    assert_same_weights,
+    curve,
+    history,
+    saved_epochs,
+    weights,
+    write_config,
+)
 from trainer.training import plan
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 IN_ORDER = {"batch_size": 8, "train": {"type": "array", "path": "train.npz", "shuffle": False}}
 
@@ -122,10 +133,6 @@ def test_a_loss_scale_is_divided_out(mxtrain):
 def test_overflows_skip_their_update_and_then_count_as_divergence(mxtrain):
     result = mxtrain("--config", write_config(loss_scale=3e38), "--run-dir", "run", "--set", "epochs=9", status=3)
     assert result.stderr.count("gradients overflowed") >= 10
-
-
-def test_float16_is_refused_on_the_cpu(mxtrain):
-    assert "needs a GPU" in mxtrain("--config", write_config(dtype="float16"), status=2).stderr
 
 
 @pytest.mark.parametrize(
@@ -267,7 +274,7 @@ def test_a_terminal_gets_a_bar_and_none_of_the_engines_log():
     assert process.returncode == 0 and "━" in screen.decode() and b"src/" not in screen
     assert screen.strip().endswith(b"tensorboard --logdir runs/tiny/tensorboard")
     assert "Epoch 1/1" in Path("runs/tiny/train.log").read_text()
-    assert json.loads(Path("runs/tiny/run.json").read_text())["format_version"] == 1
+    assert json.loads(Path("runs/tiny/run.json").read_text())["format_version"] == 2
 
 
 def test_a_softmax_with_no_clear_class_axis_is_refused(mxtrain):
@@ -282,11 +289,17 @@ def test_a_softmax_with_no_clear_class_axis_is_refused(mxtrain):
     assert "preserve_shape=True" in mxtrain("--config", write_config(model="net.py:net"), status=2).stderr
 
 
-@pytest.mark.parametrize("make_check", [check_in_place, check_on_devices])
-@pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])
-def test_one_bad_value_among_many_large_gradients_is_found(make_check, bad):
-    gradients = [mx.nd.full(size, 1e30, mx.cpu(size % 2)) for size in range(1, 450)]
-    check = make_check(gradients)
-    assert check()
-    gradients[-1][-1] = bad
-    assert not check()
+def test_a_closed_stdout_costs_nothing():
+    command = [sys.executable, "-m", "trainer", "--config", write_config(epochs=1), "--run-dir", "run"]
+    result = subprocess.run(command, stderr=subprocess.PIPE, text=True, preexec_fn=lambda: os.close(1), check=True)
+    assert not result.stderr and saved_epochs("run") == [1]
+
+
+def test_an_iterator_is_spared_the_inherited_keys_that_it_cannot_take(mxtrain):
+    Path("own.py").write_text(USER_ITERATOR)
+    config = write_config(data={"train": {"type": "array", "path": "train.npz", "shuffle": False}})
+    mxtrain("--config", config, "--run-dir", "run", "--set", "data.train.type=own.py:Slices")
+    assert "shuffle" not in Path("run/config.yaml").read_text().partition("val:")[0]
+    mxtrain("--run-dir", "run", "--resume", "--epochs", 4)
+    typed = ["--set", "data.train.type=own.py:Slices", "--set", "data.train.shuffle=true"]
+    assert "shuffle is not an option" in mxtrain("--config", config, *typed, status=2).stderr

@@ -3,7 +3,11 @@ import re
 import xml.etree.ElementTree as ElementTree
 from pathlib import Path
 
+import pytest
+
 from tests.helpers.runs import history, write_config
+
+pytestmark = pytest.mark.usefixtures("backend")
 
 
 def test_a_profile_counts_each_operator(mxtrain_process):
