@@ -67,7 +67,7 @@ class Config(Options):
     accumulate: int = Field(1, ge=1, description="Batches whose gradients make one update.")
     dtype: Literal["float32", "float16", "bfloat16"] = Field(
         "float32",
-        description="Mixed precision, with float32 master weights. MXNet has no `bfloat16`, and `float16` only on GPUs.",
+        description="Mixed precision, with float32 master weights. MXNet has only `float16`, on GPUs.",
     )
     compile: bool = Field(False, description="Compile the network with `torch.compile`; PyTorch only.")
     loss_scale: float | None = Field(

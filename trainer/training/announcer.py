@@ -41,6 +41,7 @@ class Announcer:
             class_counts=info.class_counts,
             ignore_label=info.ignore_label,
             frozen=plan.network.frozen,
+            sample_name=plan.data.val.name_of if plan.data.val else str,
         )
 
     def tell(self, moment: str, batch: Samples | None = None, **results: Any) -> None:

@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 
+from symbols.graph import Graph
 from symbols.graph.rewrites import with_frozen_statistics
 from trainer.backends.interface import Learner, Training
 from trainer.optim.optimizers import decay_factors, rate_factors
@@ -18,8 +19,9 @@ def bound(plan: Plan) -> AbstractContextManager[Learner]:
     with plan.loaded.blaming("optimizer"):
         decay = decay_factors(config.optimizer.options, network.graph, list(network.parameters))
     trained = [name for name in network.parameters if name not in network.frozen]
+    scored = network.graph.select(plan.new_scorer().extra_outputs)  # inner layers that metrics read
     training = Training(
-        graph=with_frozen_statistics(network.graph, network.frozen),
+        graph=with_frozen_statistics(Graph([*network.graph.ends, *scored.ends]), network.frozen),
         inputs=network.inputs,
         labels=network.labels,
         weights={**weights, **network.pretrained},

@@ -121,8 +121,6 @@ def check_against_data(network: Network, data: Data, rows: int, backend: Backend
             )
         if head.is_loss and shape[0] % rows:
             log.warning(f"{head.name} is one number for a batch, so the rows that fill the last batch count in it")
-        if head.is_loss and head.operator != "MakeLoss" and not head.label:
-            log.warning(f"{head.name} reorders or computes its label, so its loss cannot be reported")
 
 
 def _build(model: Component, task: Task) -> Graph:

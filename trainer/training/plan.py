@@ -19,6 +19,7 @@ from trainer.config.schema import Config
 from trainer.distributed.cluster import Placement
 from trainer.distributed.team import Team
 from trainer.metrics.history import Goal, Row, choose_goal
+from trainer.metrics.outputs import Outputs
 from trainer.metrics.scorer import Scorer
 from trainer.monitor.build import check_options
 from trainer.monitor.events import Hook
@@ -69,11 +70,20 @@ class Plan:
         goal, stopping = self.stopping_goal, self.config.early_stopping
         return epochs_done >= self.config.epochs or bool(goal and stopping and goal.has_stalled(history, stopping))
 
+    @functools.cached_property
+    def _outputs(self) -> Outputs:
+        network, shares = self.network, split_batch(self.config.data.batch_size, len(self.devices))
+        return Outputs(network.graph, self.backend.shapes, {**network.inputs, **network.labels}, shares)
+
     def new_scorer(self) -> Scorer:
         """Empty metrics."""
-        info = self.data.info
+        info, heads = self.data.info, self.network.graph.heads
         return Scorer(
-            self.config.metrics, self.network.graph.heads, ignore_label=info.ignore_label, class_names=info.class_names
+            self.config.metrics,
+            heads,
+            ignore_label=info.ignore_label,
+            class_names=info.class_names,
+            outputs=self._outputs,
         )
 
     def _goal(self, name: str | None, *key: str) -> Goal | None:

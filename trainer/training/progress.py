@@ -9,6 +9,8 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
+from trainer.metrics.history import is_detail
+
 log = logging.getLogger("mxtrain")
 _SECONDS_BETWEEN_LINES = 30
 
@@ -55,7 +57,9 @@ def epoch_line(row: Mapping[str, Any], epochs: int) -> str:
     for split in ("train", "val"):
         hidden = {"samples", *["loss"] * (row[split].get("loss") == row[split].get("cross_entropy"))}
         shown = [
-            f"{name} {value:.4f}" for name, value in row[split].items() if name not in hidden and name[:4] != "iou/"
+            f"{name} {value:.4f}"
+            for name, value in row[split].items()
+            if name not in hidden and not is_detail(name, row[split])
         ]
         parts += [f"{split} {' '.join(shown)}"] if shown else []
     speed = f"{row['samples_per_second']:,.0f} samples/s, {row['seconds']:.1f} s"

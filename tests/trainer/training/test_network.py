@@ -26,7 +26,8 @@ def named(label="softmax_label"):
 def watched():
     hidden = scores()
     loss = mx.sym.SoftmaxOutput(hidden, mx.sym.var("softmax_label"), name="prob")
-    return mx.sym.Group([loss, mx.sym.exp(hidden, name="seen"), mx.sym.MakeLoss(hidden * 2, grad_scale=0, name="boxes")])
+    boxes = mx.sym.MakeLoss(hidden * 2, grad_scale=0, name="boxes")
+    return mx.sym.Group([loss, mx.sym.exp(hidden, name="seen"), boxes])
 
 def with_its_batch_written_in(rows):
     return mx.sym.SoftmaxOutput(scores(mx.sym.reshape(mx.sym.var("data"), shape=(rows, 64))), name="softmax")
