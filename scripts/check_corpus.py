@@ -57,7 +57,7 @@ def seeded_values(graph: Graph, inputs: Shapes) -> Arrays:
         if name in graph.labels and shape[2:] == (5,):  # objects: a class and a box
             return np.concatenate(
                 [np.zeros((*shape[:2], 1)), rng.uniform(0, 0.4, (*shape[:2], 4)) + [0, 0, 0.5, 0.5]], 2
-            )  # noqa: RUF005
+            )
         if name in graph.labels:
             return (
                 rng.integers(0, 2, shape)

@@ -43,7 +43,7 @@ def reasons_not_to_repeat(plan: Plan) -> list[str]:
     return [reason for reason, holds in reasons.items() if holds]
 
 
-def run_facts(plan: Plan, folder: RunFolder, command: Sequence[str] | None) -> dict[str, Any]:
+def run_facts(plan: Plan, folder: RunFolder) -> dict[str, Any]:
     """For `run.json`. A run that resumes from its own config keeps the command that began it, with what is new."""
     loaded, goal, val = plan.loaded, plan.best_goal, plan.data.val
     overrides, settings = list(loaded.overrides), [word for each in loaded.overrides for word in ("--set", each)]
@@ -53,7 +53,7 @@ def run_facts(plan: Plan, folder: RunFolder, command: Sequence[str] | None) -> d
     data = as_plain_data(plan.config)["data"]
     return {
         "backend": plan.backend.name,
-        "command": list(command or repeating),
+        "command": repeating,
         "overrides": overrides,
         "versions": {
             "mxtrain": __version__,
@@ -63,7 +63,7 @@ def run_facts(plan: Plan, folder: RunFolder, command: Sequence[str] | None) -> d
         },
         "goal": goal and {"metric": str(goal), "higher_is_better": goal.higher_is_better},
         "validation": val and {"samples": val.info.samples, "fingerprint": val.fingerprint},
-        "frozen": plan.network.frozen,
+        "freezes_fresh": bool(plan.earlier and plan.earlier.freezes_fresh),
         "sources": {split: data[split] for split in ("train", "val") if split in data},
         "data": plan.data.description(),
     }

@@ -1,7 +1,7 @@
 """From the config and the data's shapes to a graph that is known to fit the data."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,12 +17,13 @@ from symbols.graph.layers import Layer, describe_layers
 from symbols.graph.rewrites import with_label_smoothing
 from symbols.model import Task
 from symbols.registry import MODELS
-from symbols.retarget import with_loss_head, with_new_head
+from symbols.retarget import with_loss_head
 from symbols.user import build_from_factory
 from trainer.backends.interface import Backend
-from trainer.checkpoints.locate import locate
 from trainer.config.loader import LoadedConfig
+from trainer.config.schema import Config
 from trainer.training import finetune
+from trainer.training.earlier import Earlier
 
 log = logging.getLogger("mxtrain")
 
@@ -43,47 +44,45 @@ class Network:
     rate_scales: Mapping[str, float] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Earlier:
-    """What the run that is being resumed has stored."""
-
-    backend: str
-    graph: Graph | None
-    frozen: Sequence[str] | None  # format 1 does not say
-
-
 def build_network(
     loaded: LoadedConfig, info: DataInfo, backend: Backend, rows: int, earlier: Earlier | None
 ) -> Network:
     """The config's model for this data, of which a device takes `rows` at a time."""
-    config, tuning = loaded.config, loaded.config.finetune
+    config = loaded.config
     task = Task(info.inputs, info.labels, info.num_classes, info.ignore_label, rows)
-    if config.model:
-        with loaded.blaming("model"):
-            graph, where = _build(config.model, task), config.model.type
-    if tuning:
+    with loaded.blaming("finetune"):
+        is_tuned = finetune.starts_from_weights(config)
+    original, graph = None, _stored_graph(config, earlier) if earlier and is_tuned else None
+    if graph is None:
+        with loaded.blaming("model" if config.model else "finetune"):
+            graph = original = _build(config.model, task) if config.model else finetune.own_graph(config)
         with loaded.blaming("finetune"):
-            checkpoint = locate(tuning.checkpoint, tuning.epoch)
-            if not config.model:
-                graph, where = Graph.load(checkpoint.require_symbol()), str(checkpoint.symbol)
-            old_names = set(graph.variables)
-            if tuning.cut:
-                graph = with_new_head(graph, tuning.cut, task, backend.shapes)
+            graph = finetune.adapted(config, graph, task, backend.shapes) if is_tuned else graph
     with loaded.blaming("model" if config.model else "finetune"):
-        graph = with_loss_head(backend.accept(graph, where), task, backend.shapes)
+        graph = with_loss_head(backend.accept(graph, "the model"), task, backend.shapes)
         graph = with_label_smoothing(_reading_the_one_label(graph, info), config.label_smoothing)
         network = _fitted(graph, info, rows, backend, resuming=earlier is not None)
-    if not tuning:
+    if not is_tuned:
         return network
-    with loaded.blaming("finetune"):
-        shapes, parameters = {**network.parameters, **network.statistics}, list(network.parameters)
-        new_head = [name for name in shapes if name not in old_names]
-        return replace(
-            network,
-            pretrained=finetune.pretrained_weights(tuning, checkpoint, shapes, new_head),
-            frozen=tuple(finetune.frozen_names(tuning, parameters, new_head)),
-            rate_scales=finetune.rate_scales(tuning, parameters),
-        )
+    with loaded.blaming(
+        *(("finetune",) if config.finetune and config.finetune.checkpoint else ("model", "pretrained"))
+    ):
+        shapes, spare_fresh = {**network.parameters, **network.statistics}, not (earlier and earlier.freezes_fresh)
+        tuning = finetune.tune(config, original, network.graph, shapes, earlier is not None, spare_fresh)
+    return replace(network, pretrained=tuning.weights, frozen=tuning.frozen, rate_scales=tuning.rate_scales)
+
+
+def _stored_graph(config: Config, earlier: Earlier) -> Graph | None:
+    """A run that was made from someone's symbol file goes on with its own, whatever has become of that file."""
+    now = {"model.type": config.model and config.model.type, "finetune.cut": config.finetune and config.finetune.cut}
+    from_a_file = not config.model or config.model.type.endswith(".json")
+    if not (earlier.graph and earlier.settings and from_a_file) or any(
+        earlier.settings.get(key) != now[key] for key in now
+    ):
+        return None
+    if not earlier.settings.get("label_smoothing"):
+        return earlier.graph
+    return earlier.graph.rewrite(lambda node: node.with_attrs(smooth_alpha=None))  # the config decides it anew
 
 
 def check_against_data(network: Network, data: Data, rows: int, backend: Backend) -> None:

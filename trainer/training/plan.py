@@ -14,6 +14,7 @@ from mxcompat import cuda
 from trainer.backends.choice import Choice, choose, load_backend
 from trainer.backends.devices import FLOPS_PER_THREAD, Device, choose_threads, split_batch
 from trainer.backends.interface import Backend
+from trainer.checkpoints.pretrained import preprocessing_for
 from trainer.config.loader import LoadedConfig, without_unwanted_leftovers
 from trainer.config.schema import Config
 from trainer.distributed.cluster import Placement
@@ -24,7 +25,8 @@ from trainer.metrics.scorer import Scorer
 from trainer.monitor.build import check_options
 from trainer.monitor.events import Hook
 from trainer.optim.schedule import Schedule
-from trainer.training.network import Earlier, Network, build_network, check_against_data
+from trainer.training.earlier import Earlier
+from trainer.training.network import Network, build_network, check_against_data
 
 log = logging.getLogger("mxtrain")
 
@@ -42,6 +44,7 @@ class Plan:
     data: Data
     network: Network
     user_hooks: dict[str, Hook]
+    earlier: Earlier | None  # the run that is being resumed
     tiny: bool  # a step is too little work for a second thread, and so is mostly Python
 
     @property
@@ -110,9 +113,20 @@ def planned(loaded: LoadedConfig, placement: Placement, earlier: Earlier | None 
             team = stack.enter_context(backend.join(config.kvstore, devices, placement, config.gradient_compression))
         stack.enter_context(_explaining_lack_of_memory(config))
         stack.enter_context(backend.explaining_failures())
-        context = {"seed": config.seed, "rank": team.rank, "workers": team.workers, "on_gpu": devices[0].kind == "gpu"}
+        with loaded.blaming("model", "pretrained"):
+            pretrained = preprocessing_for(config.model, earlier.data if earlier else None)
         data = open_data(
-            config.data, config.augment, barrier=team.barrier, blaming=loaded.blaming, backend=backend.name, **context
+            config.data,
+            config.augment,
+            barrier=team.barrier,
+            blaming=loaded.blaming,
+            pretrained=pretrained,
+            backend=backend.name,
+            seed=config.seed,
+            rank=team.rank,
+            workers=team.workers,
+            on_gpu=devices[0].kind == "gpu",
+            held_out=earlier.data.get("held_out", "") if earlier else "",
         )
         network = build_network(loaded, data.info, backend, rows, earlier)
         check_against_data(network, data, rows, backend)
@@ -124,7 +138,7 @@ def planned(loaded: LoadedConfig, placement: Placement, earlier: Earlier | None 
             # A second thread would hold a tiny step up at the interpreter's lock.
             data = replace(data, prefetch=config.data.prefetch or 0)
         hooks = _load_hooks(loaded) if team.leads else {}
-        plan = Plan(loaded, choice, backend, devices, threads, team, data, network, hooks, tiny)
+        plan = Plan(loaded, choice, backend, devices, threads, team, data, network, hooks, earlier, tiny)
         _check_names(plan)
         yield plan
 

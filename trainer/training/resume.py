@@ -100,7 +100,7 @@ def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Save
     if clashes:
         return listing(clashes, 3)
     # A script's own symbol names and spells its layers in its own way, so only their kinds can be compared.
-    describe = layers_of if folder.facts.exists() else _kinds_without_weights
+    describe = _layers if folder.facts.exists() else _kinds_without_weights
     try:
         file = entry.path.with_name(f"{entry.path.stem.rpartition('-')[0]}-symbol.json")
         before = describe(Graph.load(folder.symbol if entry.batch else file))
@@ -111,7 +111,7 @@ def _model_difference(run: LiveRun, folder: RunFolder, entry: Entry, saved: Save
     return f"the layers {listing(changed, 3)} differ" if changed else ""
 
 
-def layers_of(graph: Graph) -> dict[str, Any]:
+def _layers(graph: Graph) -> dict[str, Any]:
     return {
         node.name: (
             node.op,

@@ -12,21 +12,21 @@ from typing import Any
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.signals import StopRequest, stop_requests
-from symbols.graph import Graph
 from trainer.checkpoints.run_folder import RunFolder, claimed, newest_run
 from trainer.checkpoints.state import Saved, read_checkpoint
 from trainer.checkpoints.store import Entry
-from trainer.config.document import read_document
 from trainer.config.loader import as_yaml, load_config
 from trainer.distributed.cluster import find_placement
 from trainer.monitor.build import build_hooks
 from trainer.monitor.events import Hook
+from trainer.training import finetune
 from trainer.training.agreement import Stopped
 from trainer.training.binding import bound
 from trainer.training.description import describe_plan, reasons_not_to_repeat, run_facts, sum_up
+from trainer.training.earlier import read_earlier
+from trainer.training.head_fit import fitted_head
 from trainer.training.live_run import LiveRun
 from trainer.training.loop import Loop
-from trainer.training.network import Earlier
 from trainer.training.plan import Plan, planned
 from trainer.training.progress import RunLog
 from trainer.training.resume import resume_point
@@ -52,11 +52,10 @@ def train(
     run_dir: str | Path | None = None,
     resume: str | int | None = None,
     hooks: Sequence[Hook] = (),
-    command: Sequence[str] | None = None,
 ) -> Outcome:
     """Train as `mxtrain --config CONFIG --set OVERRIDE... --run-dir RUN_DIR --resume RESUME` does.
 
-    For sweeps: `hooks` listen beside the config's own, and `command` is what `run.json` says repeats the run.
+    `hooks` listen beside those that the config names.
     """
     wanted = None if resume is None else str(resume).strip().lower()
     if wanted not in (None, "latest", "best", "auto") and not str(wanted).isdecimal():
@@ -66,7 +65,8 @@ def train(
         name, given = loaded.path.stem, user_path(run_dir) if run_dir else None
         if loaded.path.name == "config.yaml" and RunFolder(loaded.path.parent).facts.exists():  # a run's own config
             name, given = loaded.path.absolute().parent.name, given or (loaded.path.parent if wanted else None)
-        earlier = _earlier(name, given) if wanted else None
+        resumed = (given or newest_run(name)) if wanted else None
+        earlier = read_earlier(RunFolder(resumed)) if resumed else None
         with planned(loaded, find_placement(), earlier) as plan, _leader_speaks(plan), bound(plan) as learner:
             log.info(f"Config: {loaded.path}")
             run = LiveRun(plan, learner)
@@ -76,22 +76,10 @@ def train(
                     own = [*build_hooks(plan.config.monitor, plan.config.health, folder.path), *hooks]
                     run.hooks = {f"mxtrain.{type(hook).__name__}": hook for hook in own} | plan.user_hooks
                 status = 0
-                if _prepare(run, folder, name, wanted, command):
+                if _prepare(run, folder, name, wanted):
                     status = _train_and_note_status(run, folder, stop)
                 sum_up(plan, folder, run.progress.history)
                 return Outcome(folder.path, status, run.progress.history)
-
-
-def _earlier(name: str, given: Path | None) -> Earlier | None:
-    """What a resume must know of its run before it plans. None if there is no checkpoint to resume from."""
-    path = given or newest_run(name)
-    if not (path and (folder := RunFolder(path)).store.entries()):
-        return None
-    try:
-        graph = Graph.load(folder.symbol)
-    except InputError:  # it is written again
-        graph = None
-    return Earlier(folder.fact("backend") or "mxnet", graph, folder.fact("frozen"))
 
 
 @contextlib.contextmanager
@@ -115,7 +103,7 @@ def _shared_folder(plan: Plan, name: str, given: Path | None, resume: str | None
         yield folder
 
 
-def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None, command: Sequence[str] | None) -> bool:
+def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> bool:
     """Bring the run and its folder to the point where training goes on. False if nothing is left to train."""
     plan, team = run.plan, run.team
     log.info(f"Run folder: {folder.path}")
@@ -132,22 +120,23 @@ def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None, com
             return False
         run.restore(saved, progress)
         log.info(f"Resuming after {entry}, from {entry.path}")
+    elif plan.earlier and finetune.starts_from_weights(plan.config):  # and so was planned without them
+        raise InputError(
+            f"{folder.path} has no whole checkpoint; to start from the first weights, give a new --run-dir"
+        )
+    else:
+        run.learner.load(fitted_head(plan, run.weights))
     team.barrier()  # no file moves until every worker has read its own
     if team.leads:
         replaced = [folder.config, folder.symbol, folder.facts, folder.metrics, folder.best]
         folder.store.set_aside_after(entry, replaced, even_alone=not folder.facts.exists())  # then they are not ours
-        texts, facts = (as_yaml(plan.config), plan.network.graph.to_json()), run_facts(plan, folder, command)
-        folder.describe(name, *texts, facts, [entry.epoch, entry.batch] if entry else [0, 0], _sources_in(folder))
+        texts, facts = (as_yaml(plan.config), plan.network.graph.to_json()), run_facts(plan, folder)
+        folder.describe(
+            name, *texts, facts, [entry.epoch, entry.batch] if entry else [0, 0], plan.earlier and plan.earlier.sources
+        )
         folder.record(run.progress.history, plan.best_goal, "all")
     run.learner.start(plan.schedule, run.updates_scheduled(run.progress.batch))
     return True
-
-
-def _sources_in(folder: RunFolder) -> dict[str, Any]:
-    with contextlib.suppress(InputError, KeyError, TypeError):
-        data = read_document(folder.config).values["data"]
-        return {split: data[split] for split in ("train", "val") if split in data and data[split]["type"]}
-    return {}
 
 
 def _choose_together(run: LiveRun, folder: RunFolder, wanted: str) -> tuple[Entry, Saved] | None:

@@ -11,6 +11,7 @@ from trainer.backends.interface import Learner
 from trainer.config.loader import load_config
 from trainer.distributed.cluster import Placement
 from trainer.training.binding import bound
+from trainer.training.head_fit import fitted_head
 from trainer.training.plan import Plan, planned
 
 
@@ -32,6 +33,7 @@ def endless_batches(plan: Plan) -> Generator[Batch, None, None]:
 @contextlib.contextmanager
 def fresh_stepper(plan: Plan) -> Iterator["Stepper"]:
     with bound(plan) as learner:
+        learner.load(fitted_head(plan, lambda: learner.parameters() | learner.statistics()[0]))
         learner.start(plan.schedule, 0)
         yield Stepper(plan, learner)
 
