@@ -15,6 +15,7 @@ _SIZE_ATTRIBUTES = ("shape", "target_shape", "__shape__", "stop", "repeats", "si
 @dataclass(frozen=True)
 class Batching:
     graph: Graph  # as `fitted` leaves it
+    samples: Mapping[str, Shape]
     smallest: int
     fixed: int | None  # the only size, if there is no other
     shapes: dict[str, Shape]  # of all variables and internal outputs, at the smallest size
@@ -44,8 +45,8 @@ def find_batching(
     if two is not None and three is not None and _same_network(graph, two, three):
         rows = rows_of((2, two), (3, three))
         if one is not None and _same_network(graph, one, two):
-            return Batching(graph, 1, None, one, rows)
-        return Batching(graph, 2, None, two, rows)
+            return Batching(graph, samples, 1, None, one, rows)
+        return Batching(graph, samples, 2, None, two, rows)
     fits = {size: shapes for size, shapes in ((1, one), (2, two), (3, three)) if shapes is not None}
     for size in _written_sizes(graph):
         if not any(map(rows_of, fits.items())) and (shapes := at(size)) is not None:
@@ -53,7 +54,7 @@ def find_batching(
     if not fits:
         raise errors[0]
     size = max(fits, key=lambda size: len(rows_of((size, fits[size]))))
-    return Batching(graph, size, size, fits[size], rows_of((size, fits[size])))
+    return Batching(graph, samples, size, size, fits[size], rows_of((size, fits[size])))
 
 
 def _same_network(graph: Graph, first: Mapping[str, Shape], second: Mapping[str, Shape]) -> bool:

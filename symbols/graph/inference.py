@@ -68,3 +68,9 @@ def with_pooling_of(fitted: Graph, graph: Graph) -> Graph:
     """`graph`, rounding its pooled sizes as the layers of the same name do in `fitted`."""
     attrs = {node.name: node.attrs for node in fitted.layers if node.op == "Pooling"}
     return graph.rewrite(lambda node: replace(node, attrs=attrs[node.name]) if node.name in attrs else None)
+
+
+def by_its_ends(graph: Graph) -> Graph:
+    """The same nodes, with only those as outputs that nothing reads."""
+    read = {link.node for node in graph.layers for link in node.inputs}
+    return Graph(link for link in graph.ends if link.node not in read and not link.node.is_variable)

@@ -1,7 +1,8 @@
 """The layers of a saved network, with or without its weights."""
 
+import itertools
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from symbols.graph import Graph, Shape, Trait
 from symbols.graph.acceptance import blocked, surveyed
 from symbols.graph.batches import Batching, find_batching
 from symbols.graph.fitting import InferShapes
-from symbols.graph.inference import for_inference, usable_outputs
+from symbols.graph.inference import by_its_ends, for_inference, usable_outputs
 from symbols.graph.layers import Layer, describe_layers
 from trainer.backends.choice import choose_backend
 from trainer.checkpoints.locate import Epoch, locate
@@ -45,7 +46,12 @@ def list_layers(
     whole = for_inference(graph.internals)
     unable = blocked(whole, refusals)
     runnable = Graph(link for link in whole.ends if link.node not in unable)
-    fit = _best_fit(runnable, graph, inputs, [*labels], samples, stored, where, engine.shapes)
+    # Without the stored shapes, `--shape` may also be one that the weights were not made for.
+    fit = best_fit(runnable, graph, [*labels], samples, [stored, {}] if stored else [{}], where, engine.shapes)
+    if isinstance(fit, InputError):
+        if all(name in samples for name in inputs):
+            raise fit
+        fit = Batching(runnable, {}, 1, None, {}, frozenset())
     layers = describe_layers(graph, stored | fit.shapes, [*inputs, *labels], fit.smallest)
 
     for reason in dict.fromkeys(refusals.values()):
@@ -56,41 +62,40 @@ def list_layers(
         layer.name for layer in layers if layer.shape is None and whole.links[layer.name].node not in unable
     )
     if missing := [name for name in (*inputs, *labels) if name in unsure.variables and name not in samples]:
-        log.info("some figures need the shape of %s: add --shape %s=SIZE,SIZE,...", ", ".join(missing), missing[0])
+        example = "C,H,W" if missing[0] == "data" else f"{missing[0]}=SIZE,..."
+        log.info("some figures need the shape of %s: add --shape %s", ", ".join(missing), example)
     refused = {link.name for node in graph.layers if (node.name, node.op) in refusals for link in node.links}
     is_loss = {name for name in refused if graph.links[name].node.has(Trait.LOSS)}
     return [replace(layer, flops=None) if layer.name in refused - is_loss else layer for layer in layers]
 
 
-def _best_fit(
+def best_fit(
     runnable: Graph,
     trained: Graph,
-    inputs: list[str],
     labels: list[str],
     samples: Mapping[str, Shape],
-    stored: Mapping[str, Shape],
+    weights: Sequence[Mapping[str, Shape]],
     where: str,
     infer: InferShapes,
-) -> Batching:
-    """The shapes of as much of the network as the known shapes decide. Some operators raise where one is missing."""
-    classes = {head.label: () for head in trained.heads if head.label and head.has(Trait.CLASSIFIER)}
-    unknown = [name for name in labels if name not in samples]
-    attempts = [(runnable, {**classes, **samples}), (runnable, dict(samples))] if unknown else []
+) -> Batching | InputError:
+    """The shapes of as much of the network as the known ones decide, with the first of `weights` that fits.
+
+    Some operators raise where a label's shape is missing, so it is guessed, or what needs it is left out.
+    """
+    classes = {
+        head.label: () for head in trained.heads if head.label and head.has(Trait.CLASSIFIER) and not head.per_position
+    }
+    unknown = [name for name in labels if name not in samples and name in runnable.variables]
+    guessed = {name: classes[name] for name in unknown if name in classes and _is_read(name, runnable)}
+    attempts = [(runnable, {**guessed, **samples})] if guessed else []
     attempts.append((runnable.select(usable_outputs(runnable, unknown, losses=True)), dict(samples)))
-    errors = []
-    for graph, known in attempts:
-        # Without the stored shapes, `--shape` may also be one that the weights were not made for.
-        for weights in (stored, {}) if stored else ({},):
-            try:
-                return find_batching(_by_its_ends(graph), known, weights, where, infer)
-            except InputError as error:
-                errors.append(error)
-    if all(name in samples for name in inputs):
-        raise errors[-1]
-    return Batching(runnable, 1, None, {}, frozenset())
+    for (graph, known), stored in itertools.product(attempts, weights):
+        try:
+            return find_batching(by_its_ends(graph), known, stored, where, infer)
+        except InputError as error:
+            last_error = error
+    return last_error
 
 
-def _by_its_ends(graph: Graph) -> Graph:
-    """The same nodes, with only those as outputs that nothing reads."""
-    read = {link.node for node in graph.layers for link in node.inputs}
-    return Graph(link for link in graph.ends if link.node not in read and not link.node.is_variable)
+def _is_read(name: str, graph: Graph) -> bool:
+    return any(link.name == name for node in graph.layers for link in node.inputs)

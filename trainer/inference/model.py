@@ -49,7 +49,7 @@ class SavedModel:
     ) -> None:
         self._stored = {tensor.name: tensor for tensor in read_tensors(checkpoint)}
         self.checkpoint, self.where = checkpoint, str(checkpoint.require_symbol())
-        self.info, device = read_data_info(checkpoint), _one_device(device)
+        self.info, device = read_data_info(checkpoint), one_device(device)
         self.backend = choose_backend(backend, device)
         self.device = self.backend.devices(device, Placement())[0]
         self.trained, self._refusals = surveyed(Graph.load(self.where), self.where, self.backend.accept)
@@ -69,13 +69,9 @@ class SavedModel:
         self._fed = [name for name in self.graph.variables if name not in self._stored]
         self.inputs = [name for name in self._fed if name not in self.labels]
         expected = self.info.inputs if self.checkpoint.run else set(self.inputs) - self.graph.learnt
-        if missing := [name for name in self.inputs if name not in expected]:
-            raise InputError(
-                f"{self.checkpoint.weights} lacks {len(missing)} of the weights that {self.where} needs "
-                f"({_some(missing)}); are they from one model? It holds {_some(list(self._stored))}"
-            )
+        refuse_missing(self.checkpoint, [name for name in self.inputs if name not in expected], list(self._stored))
         stored = (self._stored[name] for name in self.graph.variables if name in self._stored)
-        self.weights = {tensor.name: _computable(tensor.values()) for tensor in stored}
+        self.weights = {tensor.name: computable(tensor.values()) for tensor in stored}
         self._checked: dict[str, Shape] = {}
         self._executor: Executor | None = None
 
@@ -175,18 +171,28 @@ class SavedModel:
                 self._whole, self.graph = with_pooling_of(whole, self._whole), with_pooling_of(whole, self.graph)
 
     def _blame_weights(self, shapes: Mapping[str, Shape]) -> None:
-        """Raise if the inputs fit the network, but not its weights."""
-        try:
-            inferred = self.backend.shapes(self.graph, shapes, self.where)
-        except InputError as error:
-            raise error from None
-        for name, values in self.weights.items():
-            if inferred.get(name, values.shape) != values.shape:
-                given = ", ".join(f"{key} of {shape_text(shape[1:])}" for key, shape in shapes.items())
-                raise InputError(
-                    f"{name} is {shape_text(values.shape)} in {self.checkpoint.weights}, but with {given} the network "
-                    f"needs {shape_text(inferred[name])}; is that the input shape it was trained on?"
-                ) from None
+        blame_weights(self.checkpoint, self.weights, self.backend.shapes(self.graph, shapes, self.where), shapes)
+
+
+def refuse_missing(checkpoint: Checkpoint, missing: Sequence[str], stored: Sequence[str]) -> None:
+    if missing:
+        raise InputError(
+            f"{checkpoint.weights} lacks {len(missing)} of the weights that {checkpoint.symbol} needs "
+            f"({_some(missing)}); are they from one model? It holds {_some(stored)}"
+        )
+
+
+def blame_weights(
+    checkpoint: Checkpoint, weights: Mapping[str, np.ndarray], needed: Mapping[str, Shape], inputs: Mapping[str, Shape]
+) -> None:
+    """Raise if a stored weight has another shape than the one `needed` for these inputs."""
+    for name, values in weights.items():
+        if needed.get(name, values.shape) != values.shape:
+            given = ", ".join(f"{key} of {shape_text(shape[1:])}" for key, shape in inputs.items())
+            raise InputError(
+                f"{name} is {shape_text(values.shape)} in {checkpoint.weights}, but with {given} the network "
+                f"needs {shape_text(needed[name])}; is that the input shape it was trained on?"
+            ) from None
 
 
 def require_shapes(inputs: Sequence[str], shapes: Mapping[str, Shape], where: str) -> None:
@@ -195,11 +201,11 @@ def require_shapes(inputs: Sequence[str], shapes: Mapping[str, Shape], where: st
         raise InputError(f"{where} does not store the shape of {_some(unknown)}; add --shape, as in {example}")
 
 
-def _computable(values: np.ndarray) -> np.ndarray:
+def computable(values: np.ndarray) -> np.ndarray:
     return values.astype(np.float32, copy=False) if values.dtype.kind == "f" else values
 
 
-def _one_device(device: str) -> str:
+def one_device(device: str) -> str:
     with contextlib.suppress(ValueError):
         if "," not in device:
             return check_devices_text(device)

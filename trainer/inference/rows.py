@@ -14,7 +14,7 @@ Arrays = Mapping[str, np.ndarray]
 
 class Rows:
     def __init__(self, network: SavedModel, samples: Mapping[str, Shape]) -> None:
-        self._network, self._samples = network, samples
+        self._network = network
         self.batching = network.batching(samples)
         # An output that is not a row for each sample, such as steps x batch x classes, is plain only for one sample.
         self._tangled = [name for name in network.outputs if name not in self.batching.rows]
@@ -46,7 +46,9 @@ class Rows:
     def _find_layouts(self) -> dict[str, Shape]:
         """Copies of one sample show where the batch lies in an output: that is the axis along which nothing changes."""
         rng, size = np.random.default_rng(0), self.batching.smallest
-        sample = {name: rng.uniform(0, 4, (1, *shape)).astype(np.float32) for name, shape in self._samples.items()}
+        sample = {
+            name: rng.uniform(0, 4, (1, *shape)).astype(np.float32) for name, shape in self.batching.samples.items()
+        }
         outputs = self._network.forward(padded(sample, size))
         return {name: _layout(name, outputs[name], size) for name in self._tangled}
 
