@@ -16,7 +16,8 @@ from mxbase.errors import InputError
 from mxbase.files import read_text
 from mxbase.text_table import listing
 from symbols.graph import Shape
-from symbols.resnet import WEIGHTS_SUFFIX, ResnetOptions, name_from_torch
+from symbols.model import Task
+from symbols.resnet import WEIGHTS_SUFFIX, ResnetOptions, name_from_torch, resnet
 from trainer.checkpoints.locate import MAX_NOTE_BYTES, locate
 from trainer.checkpoints.reading import read_tensors
 
@@ -66,8 +67,9 @@ def read_pretrained(options: ResnetOptions, shapes: Mapping[str, Shape]) -> tupl
     where = repository or str(path)
     named = {name_from_torch(tensor.name): tensor for tensor in read_tensors(locate(path))}
     body = {name: each for name, each in named.items() if name not in CLASSIFIER and "num_batches" not in name}
-    # A deeper ResNet holds all of a shallower one's tensors.
-    if unknown := [tensor.name for name, tensor in body.items() if name not in shapes]:
+    # A deeper ResNet holds all of a shallower one's tensors. `shapes` may be of a part that was cut from ours.
+    known = resnet(options, Task({"data": (3, 224, 224)}, {"label": ()}, 2)).graph.variables
+    if unknown := [tensor.name for name, tensor in body.items() if name not in known]:
         raise InputError(
             f"{where} is not a {ours} as timm or torchvision save it, which has no {listing(unknown, 3)}; "
             "check model.depth"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from symbols.graph import Graph, Head, Shape, Trait
 from symbols.graph.fitting import InferShapes
 from symbols.graph.heads import head_at
-from symbols.graph.inference import output_meanings
+from symbols.graph.meanings import output_meanings
 from trainer.metrics.layout import Layout, trace_layouts
 
 

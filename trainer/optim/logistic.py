@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-PENALTY = 20.0  # on half the squared weights, against the summed loss of features scaled to a mean square of 1
+PENALTY = 60.0  # on half the squared weights, against the summed loss of features scaled to a mean square of 1
 MOST_ITERATIONS = 100
 _REMEMBERED = 10
 

@@ -86,8 +86,7 @@ def tune(
     if not resuming and options.checkpoint:
         weights = pretrained_weights(options, locate(options.checkpoint, options.epoch), shapes, new_head)
     elif not resuming and (model := pretrained_options(config.model)):
-        whole = {name: shapes.get(name, ()) for name in (original or graph).variables}
-        weights = _fitting(*read_pretrained(model, whole), shapes, fresh, advice="Check model.depth")
+        weights = _fitting(*read_pretrained(model, shapes), shapes, fresh, advice="Check model.depth")
     frozen = frozen_names(options, parameters, fresh if spare_fresh else new_head)
     return Tuning(weights, tuple(frozen), rate_scales(options, parameters))
 

@@ -1,10 +1,13 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import safetensors.numpy
 
 from tests.helpers.frameworks import mx
 from tests.helpers.runs import NOISY, assert_same_weights, history, weights, write_config
+from trainer.optim.logistic import PENALTY
 
 
 @pytest.fixture
@@ -66,3 +69,38 @@ def test_a_gluon_squeezenet_learns_other_peoples_records(mxtrain, shared):
     tune(mxtrain, {"checkpoint": str(checkpoint), "cut": cut, "freeze": "*"}, **sections)
     rows = history("tuned")
     assert rows[-1]["val"]["loss"] < rows[0]["val"]["loss"] and rows[-1]["val"]["samples"] == 16
+
+
+def test_a_reinitialised_classifier_takes_the_datas_classes_and_is_not_frozen(mxtrain, backend, source):
+    tuning = {"reinitialize": "fc3_*", "freeze": "*"}
+    tune(mxtrain, tuning, data={"num_classes": 5})
+    tuned = weights("tuned", 1)
+    assert tuned.pop("fc3_weight").shape == (5, 8) and tuned.pop("fc3_bias").any()
+    assert_same_weights(tuned, {name: source[name] for name in tuned})
+    shutil.rmtree("source")
+    mxtrain("--run-dir", "tuned", "--resume", "--epochs", "2")
+
+
+@pytest.mark.parametrize("file", ["plain.npz", "plain.safetensors"])
+def test_weights_come_from_plain_arrays_too(mxtrain, source, file):
+    np.savez("plain.npz", **source)
+    safetensors.numpy.save_file(source, "plain.safetensors")
+    tune(mxtrain, {"checkpoint": file, "freeze": ["*", "!fc3_bias"]}, model=NOISY)
+    assert_same_weights(weights("tuned", 1) | {"fc3_bias": source["fc3_bias"]}, source)
+
+
+def test_the_fitted_head_is_scikit_learns_regression_on_the_features(mxtrain, backend, source):
+    models = pytest.importorskip("sklearn.linear_model")
+    still = {"optimizer": {"learning_rate": 0}, "devices": "cpu:0,1"}
+    tune(mxtrain, {"cut": "relu1", "freeze": "*", "fit_head": True}, **still)
+    mxtrain("extract", "source", "train.npz", "--layers", "relu1", "--out", "relu.npz")
+    features = np.load("relu.npz")["relu1_output"].mean(axis=(2, 3))
+    scaled = (features - features.mean(0)) / (features - features.mean(0)).std()
+    oracle = models.LogisticRegression(C=1 / PENALTY, tol=1e-8).fit(scaled, np.load("train.npz")["label"])
+    tuned = weights("tuned", 1)
+    ours = np.exp(features @ tuned["new_fc_weight"].T + tuned["new_fc_bias"])
+    np.testing.assert_allclose(ours / ours.sum(1, keepdims=True), oracle.predict_proba(scaled), atol=3e-3)
+
+
+def test_only_a_fresh_head_is_fitted(mxtrain, source):
+    assert "fit_head is for a fresh classifier" in tune(mxtrain, {"fit_head": True}, status=2).stderr
