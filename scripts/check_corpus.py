@@ -36,6 +36,7 @@ Arrays = dict[str, np.ndarray]
 LIMITS = {"inference": 1e-4, "gradients": 1e-6, "export": 1e-4}
 SMALL_SIDES = (32, 64, 96, 128, 160)
 SINGLE_ONLY = ("LRN", "RNN", "CTCLoss", "InstanceNorm")  # MXNet has no float64 kernel for them
+RANKING = ("_contrib_MultiBoxDetection", "_contrib_MultiBoxTarget", "_contrib_box_nms")
 TORCH = load_backend("torch")
 
 
@@ -66,6 +67,8 @@ def seeded_values(graph: Graph, inputs: Shapes) -> Arrays:
             )
         if name in variances or name.endswith("gamma"):
             return rng.uniform(0.5, 1, shape)
+        if len(shape) == 1 and name.endswith("bias"):  # a negative one could leave nothing after a last ReLU
+            return rng.uniform(0, 0.2, shape)
         noise = rng.standard_normal(shape, np.float32)
         return noise if name in inputs else noise / (math.sqrt(math.prod(shape[1:])) if shape[1:] else 10)
 
@@ -90,19 +93,33 @@ def bound(symbol: Any, values: Arrays, learnt: list[str]) -> Any:
 def largest_error(ours: list[np.ndarray], theirs: list[np.ndarray]) -> float:
     """The largest difference in any output, as a share of that output's largest value."""
     pairs = list(zip(ours, theirs, strict=True))
-    if any(a.shape != b.shape or not np.isfinite(a - b).all() for a, b in pairs):
+    if any(a.shape != b.shape or not np.isfinite(a - b).all() for a, b in pairs) or not any(b.any() for _, b in pairs):
         return math.inf
     return max(float(np.abs(a - b).max() / max(np.abs(b).max(), 1e-30)) for a, b in pairs)
 
 
 def inference_error(path: Path, inputs: Shapes) -> float:
-    """Over the outputs, and the scores before each softmax, which could hide a difference in them."""
+    """Over the outputs, and the scores before each softmax, which could hide a difference in them.
+
+    Rounding reorders boxes of nearly equal scores, so a layer that ranks them is given MXNet's own inputs, which
+    are compared too.
+    """
     graph, stock = Graph.load(path), mx.sym.load(str(path)).get_internals()
     values, internals = seeded_values(graph, inputs), list(graph.internals.ends)
-    ends = [*graph.ends, *(end.node.inputs[0] for end in graph.ends if end.node.has(Trait.CLASSIFIER | Trait.SOFTMAX))]
-    theirs = bound(mx.sym.Group([stock[internals.index(end)] for end in ends]), values, []).forward()
-    ours = TORCH.executor(Graph(ends), values, Device("cpu", 0), path.name).forward({})
-    return largest_error([ours[end.name] for end in ends], [each.asnumpy() for each in theirs])
+    ranked = [link for node in graph.layers if node.op in RANKING for link in node.inputs if not link.node.is_variable]
+    scores = [end.node.inputs[0] for end in graph.ends if end.node.has(Trait.CLASSIFIER | Trait.SOFTMAX)]
+    ends = list(dict.fromkeys([*graph.ends, *scores, *ranked]))
+    outputs = bound(mx.sym.Group([stock[internals.index(end)] for end in ends]), values, []).forward()
+    theirs = {end.name: each.asnumpy() for end, each in zip(ends, outputs, strict=True)}
+
+    def given_theirs(node: Node) -> Node | None:
+        if node.op not in RANKING:
+            return None
+        values.update({f"given {link.name}": (values | theirs)[link.name] for link in node.inputs})
+        return replace(node, inputs=tuple(sym.Variable(f"given {link.name}").ends[0] for link in node.inputs))
+
+    ours = TORCH.executor(Graph(ends).rewrite(given_theirs), values, Device("cpu"), path.name).forward({})
+    return largest_error([ours[name] for name in theirs], list(theirs.values()))
 
 
 def with_losses(graph: Graph) -> Graph:
@@ -173,20 +190,26 @@ CHECKS: dict[str, Callable[[Path, Shapes], float]] = {
 }
 
 
+def limit(check: str, path: Path) -> float:
+    """MXNet sums a CTC loss in float32 whatever it is given, and its gradient is no better than that."""
+    return 1e-4 if any(node.op == "CTCLoss" for node in Graph.load(path).layers) else LIMITS[check]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*")
     parser.add_argument("--checks", default=",".join(CHECKS))
     parser.add_argument("--log", type=Path)
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     manifest = read_manifest(args.folder)
     names = args.names or [name for name, shapes in manifest.items() if shapes and "quantized" not in name]
     errors = json.loads(args.log.read_text()) if args.log and args.log.exists() else {}
     failed = 0
     for check in args.checks.split(","):
+        limits = {name: limit(check, args.folder / f"{name}-symbol.json") for name in names}
         for name in names:
-            if errors.setdefault(check, {}).get(name, math.inf) <= LIMITS[check]:
+            if errors.setdefault(check, {}).get(name, math.inf) <= limits[name]:
                 continue
             try:
                 errors[check][name], note = CHECKS[check](args.folder / f"{name}-symbol.json", manifest[name]), ""
@@ -196,8 +219,8 @@ def main() -> int:
             if args.log:
                 args.log.write_text(json.dumps(errors))
         found = [errors[check][name] for name in names]
-        failed += (over := sum(not error <= LIMITS[check] for error in found))
-        summary = f"median {statistics.median(found):.1e}, worst {max(found):.1e}, {over} over {LIMITS[check]:.0e}"
+        failed += (over := sum(not errors[check][name] <= limits[name] for name in names))
+        summary = f"median {statistics.median(found):.1e}, worst {max(found):.1e}, {over} over the limit"
         print(f"{check}: {len(found)} files, {summary}", flush=True)
     return int(failed > 0)
 

@@ -1,29 +1,49 @@
-"""`mxtrain export`: a checkpoint as a checked ONNX file."""
+"""`mxtrain export`: a checkpoint as a checked ONNX file or PyTorch module."""
 
 import argparse
+from pathlib import Path
 
+from mxbase.errors import InputError
 from mxbase.text_table import printable
 
-from .arguments import add_checkpoint, add_network, shapes_of
+from .arguments import add_backend, add_checkpoint, add_network, shapes_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_checkpoint(parser)
-    parser.add_argument("--out", required=True, metavar="FILE.onnx", help="written only if it passes the check")
+    parser.add_argument(
+        "--out",
+        required=True,
+        metavar="FILE.onnx|FILE.py",
+        help="written only if it passes the check; a module's weights go beside it, as FILE.safetensors",
+    )
     parser.add_argument(
         "--output", action="append", default=[], metavar="GLOB", help="export these layers, not the final outputs"
     )
+    parser.add_argument(
+        "--free-size", action="store_true", help="ONNX: leave height and width open (fully convolutional networks)"
+    )
     add_network(parser)
+    add_backend(parser)
 
 
 def run(args: argparse.Namespace) -> int:
-    from trainer.export.onnx_export import export_onnx
+    import trainer
 
-    report = export_onnx(
-        args.checkpoint, args.out, epoch=args.epoch, symbol=args.symbol, shape=shapes_of(args), output=args.output
-    )
+    options = {"epoch": args.epoch, "symbol": args.symbol, "shape": shapes_of(args), "output": args.output}
+    if (suffix := Path(args.out).suffix.lower()) == ".onnx":
+        report = trainer.export_onnx(
+            args.checkpoint, args.out, backend=args.backend, free_size=args.free_size, **options
+        )
+    elif suffix == ".py":
+        report = trainer.export_torch(args.checkpoint, args.out, backend=args.backend, **options)
+    else:
+        raise InputError(f"--out {args.out}: end the name in .onnx, or in .py for a PyTorch module")
     for side in ("input", "output"):
         for name, shape in report[f"{side}s"].items():
             print(f"{side:<7}{printable(name)}  {' x '.join(map(str, shape))}")
-    print(f"wrote {args.out}; onnxruntime agrees with MXNet within {report['max_difference']:.1e}")
+    print(
+        f"wrote {' and '.join(report['files'])}; {'onnxruntime' if suffix == '.onnx' else 'the module'} agrees with "
+        f"{report['checked_against']} within {report['max_difference']:.1e}"
+    )
     return 0

@@ -74,9 +74,16 @@ def fits(node: Node, name: str, shape: Shape, implied: Shape, data: Shape) -> bo
 def _recurrent_inputs(node: Node, data: Shape) -> dict[str, Shape]:
     _need_axes(data, 3)
     size, layers, directions = node.get("state_size"), node.get("num_layers"), 2 if node.get("bidirectional") else 1
-    widths = data[2] + (layers - 1) * directions * size + layers * (size + 2)
-    state = (layers * directions, data[1], size)
-    return {"parameters": (directions * GATES[node.get("mode")] * size * widths,), "state": state, "state_cell": state}
+    state, packed = (
+        (layers * directions, data[1], size),
+        packed_size(node.get("mode"), data[2], size, layers, directions),
+    )
+    return {"parameters": (packed,), "state": state, "state_cell": state}
+
+
+def packed_size(mode: str, width: int, size: int, layers: int, directions: int) -> int:
+    """How many weights and biases an RNN has, for inputs of `width`."""
+    return directions * GATES[mode] * size * (width + (layers - 1) * directions * size + layers * (size + 2))
 
 
 def output_shapes(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
@@ -101,7 +108,7 @@ def output_shapes(node: Node, inputs: Sequence[Shape]) -> list[Shape] | None:
 
 
 def _sizes(node: Node, key: str, default: Sequence[int] = ()) -> Shape:
-    value = node.get(key) or tuple(default)
+    value = tuple(default) if node.get(key) in (None, ()) else node.get(key)
     return tuple(map(int, value if isinstance(value, tuple) else (value,)))
 
 
@@ -191,6 +198,15 @@ def _slice_axis(node: Node, data: Shape) -> Shape:
     return _resized(data, node.get("axis"), len(range(size)[begin:end]))
 
 
+def _squeeze(node: Node, data: Shape) -> Shape:
+    axes = [range(len(data))[axis] for axis in _sizes(node, "axis")] or [
+        axis for axis, size in enumerate(data) if size == 1
+    ]
+    if any(data[axis] != 1 for axis in axes):
+        raise ValueError(f"axis {node.get('axis')} of its input {data} is longer than 1")
+    return tuple(size for axis, size in enumerate(data) if axis not in axes) or (1,)
+
+
 def _transpose(node: Node, data: Shape) -> Shape:
     axes = _sizes(node, "axes", range(len(data))[::-1])
     _need_axes(data, len(set(axes)))
@@ -232,6 +248,7 @@ _RULES: dict[str, Callable[..., Any]] = {
     "slice_like": _slice_like,
     "slice_axis": _slice_axis,
     "transpose": _transpose,
+    "squeeze": _squeeze,
     "UpSampling": _upsampling,
     "Crop": _crop,
     "_contrib_MultiBoxPrior": lambda node, data: (

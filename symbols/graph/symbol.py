@@ -215,4 +215,7 @@ def _inputs(node: Node, given: list[Symbol], named: dict[str, Symbol]) -> tuple[
     if len(given) > len(names) or named.keys() - {*names[len(given) :], *_OPTIONAL_INPUTS}:
         raise TypeError(f"{node.name} takes the inputs {', '.join(names)}, each once")
     named |= zip(names, given, strict=False)
+    for key, initial in OPERATORS[node.op].initial.items():
+        if key in named and named[key].ends[0].node.is_variable and not named[key].attr("__init__"):
+            named[key]._set_attr(__init__=initial)
     return tuple(named[key].ends[0] if key in named else Link(node.new_variable(key)) for key in names)

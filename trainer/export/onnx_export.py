@@ -1,23 +1,23 @@
-"""A checkpoint as an ONNX file, kept only if onnxruntime computes from it what MXNet computes."""
+"""A checkpoint as an ONNX file, kept only if onnxruntime computes from it what the checkpoint does."""
 
+import contextlib
+import functools
 import importlib.util
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from mxbase.errors import InputError
 from mxbase.output_files import writing
-from symbols.graph import Shape
-from trainer.checkpoints.locate import Epoch, locate
+from trainer.backends.choice import is_installed
+from trainer.checkpoints.locate import Epoch
 from trainer.checkpoints.reading import Globs
-from trainer.inference.model import SavedModel
-from trainer.inference.run_notes import Shapes, input_shapes
+from trainer.export.checking import Source, with_suffix
+from trainer.inference.run_notes import Shapes
 
-CHECKED_BATCH_SIZES = (1, 3)
-TOLERANCE = 1e-3  # as a share of an output's largest value
+# What is added to the height and width to try a free size: sizes that no stride divides, and sizes that all do.
+GROWTHS = ((7, 13), (32, 64))
 
 
 def export_onnx(
@@ -28,87 +28,113 @@ def export_onnx(
     symbol: str | Path | None = None,
     shape: Shapes = None,
     output: Globs = (),
+    backend: str = "auto",
+    free_size: bool = False,
 ) -> dict[str, Any]:
-    """Write `out`, and return its `inputs` and `outputs` (shapes by name) and the `max_difference` from MXNet.
+    """Write `out`, and return its `inputs` and `outputs` (shapes by name) and the `max_difference` from the source.
 
-    `output` exports up to those layers, in place of the network's own outputs.
+    `output` exports up to those layers, in place of the network's own outputs. `free_size` leaves the images'
+    height and width open.
     """
-    if (out := Path(out)).suffix.lower() != ".onnx":
-        raise InputError(f"--out {out}: end the name in .onnx")
-    _require_libraries()
+    out = with_suffix(out, ".onnx")
+    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
+        raise InputError("export needs two more packages: pip install 'onnx<1.19' onnxruntime (mxtrain's extra `onnx`)")
+    source = Source(checkpoint, epoch, symbol, shape, output, backend)
+    if free_size:
+        _try_other_sizes(source)
+    ends, failures = source.ends(), []
+    with writing(out) as temporary:
+        for convert in _converters(source, ends):
+            try:
+                model = convert()
+                _describe(model, source, ends)
+                temporary.write_bytes(model.SerializeToString())
+                return {**ends, **source.check(_runner(temporary), "onnxruntime"), "files": [str(out)]}
+            except InputError as error:
+                failures.append(str(error))
+        if not is_installed("torch"):
+            failures.append("PyTorch's exporter may manage it: pip install 'torch>=2.11'")
+        raise InputError(
+            f"{'; '.join(dict.fromkeys(failures))}. Nothing was written; --output exports the layers before that one"
+        )
+
+
+def _try_other_sizes(source: Source) -> None:
+    images = {name: source.size_axes(name) for name, shape in source.shapes.items() if len(shape) == 3}
+    before, why = len(source.trials), "it has no input of three axes"
+    for growth in GROWTHS if images else ():
+        shapes = dict(source.shapes)
+        for name, axes in images.items():
+            more = dict(zip(axes, growth, strict=True))
+            shapes[name] = tuple(size + more.get(axis, 0) for axis, size in enumerate(shapes[name], 1))
+        try:
+            source.add_trial(shapes, source.fixed_batch or 2)
+        except InputError as error:
+            why = str(error)
+    if len(source.trials) == before:
+        raise InputError(f"--free-size needs a fully convolutional network, and this takes no other size: {why}")
+
+
+def _converters(source: Source, ends: dict[str, Any]) -> Iterator[Callable[[], Any]]:
+    """Each way to convert, the quickest first."""
+    network = source.network
+    if network.backend.name == "mxnet":
+        yield functools.partial(_through_mxnet, source)
+    if is_installed("torch"):
+        from trainer.backends.torch.onnx_graph import to_onnx
+
+        free = {
+            name: {axis: size for axis, size in enumerate(shape) if isinstance(size, str)}
+            for name, shape in ends["inputs"].items()
+        }
+        parts = (network.graph, network.weights, source.example, free, list(ends["outputs"]), network.where)
+        yield functools.partial(to_onnx, *parts, tracing=True)
+        if importlib.util.find_spec("onnxscript"):
+            yield functools.partial(to_onnx, *parts, tracing=False)
+
+
+def _through_mxnet(source: Source) -> Any:
+    if not importlib.util.find_spec("onnx.mapping"):
+        raise InputError("this onnx is too new for MXNet's exporter: pip install 'onnx<1.19'")
     from trainer.backends.mxnet.onnx_graph import to_onnx
 
-    network = SavedModel(locate(checkpoint, epoch, symbol), output, final=not output, device="cpu", flag="--output")
-    shapes = input_shapes(network.inputs, shape, network.info)
-    if unknown := [name for name in network.inputs if name not in shapes]:
-        example = f"{unknown[0]}=3,224,224" if len(network.inputs) > 1 else "3,224,224"
-        raise InputError(
-            f"{network.where} does not store the shape of {', '.join(unknown)}; add --shape, as in {example}"
-        )
-    trials = [_random_batch(network, shapes, rows) for rows in CHECKED_BATCH_SIZES]
-    expected = [network.forward(data) for data in trials]
-    notes = {"class_names": network.info.class_names, "preprocessing": network.info.preprocessing}
-    model = to_onnx(network.graph, network.weights, {name: shapes[name] for name in network.inputs}, network.where)
-    for key, note in notes.items():
+    return to_onnx(source.network.graph, source.network.weights, source.shapes, source.network.where)
+
+
+def _describe(model: Any, source: Source, ends: dict[str, Any]) -> None:
+    """Declare the axes of the inputs and outputs, and store the notes."""
+    import onnx
+
+    declared = ends["inputs"] | ends["outputs"]
+    for end in (*model.graph.input, *model.graph.output):
+        axes = [None if size == "?" else size for size in declared[end.name]]
+        end.CopyFrom(onnx.helper.make_tensor_value_info(end.name, end.type.tensor_type.elem_type, axes))
+    del model.graph.value_info[:]
+    model.producer_name, model.producer_version = "mxtrain", ""
+    info = source.network.info
+    for key, note in {"class_names": info.class_names, "preprocessing": info.preprocessing}.items():
         if note:
             model.metadata_props.add(key=key, value=json.dumps(note, default=vars))
-    with writing(out) as temporary:
-        temporary.write_bytes(model.SerializeToString())
-        difference = _largest_difference(temporary, trials, expected)
-    return {"inputs": _ends(model.graph.input), "outputs": _ends(model.graph.output), "max_difference": difference}
 
 
-def _require_libraries() -> None:
-    fix = "pip install 'onnx<1.19' onnxruntime (the extra `onnx` of mxtrain)"
-    if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
-        raise InputError(f"export needs two more packages: {fix}")
-    if not importlib.util.find_spec("onnx.mapping"):
-        raise InputError(f"this onnx is too new for MXNet's exporter: {fix}")
-
-
-def _random_batch(network: SavedModel, shapes: Mapping[str, Shape], rows: int) -> dict[str, np.ndarray]:
-    """Noise on the scale that the network was trained on, where that is known."""
-    rng, batch = np.random.default_rng(rows), {}
-    for name in network.inputs:
-        size = (rows, *shapes[name])
-        if steps := network.info.preprocessing.get(name):
-            batch[name] = (rng.uniform(0, 255, size) - np.mean(steps.mean_image or steps.mean)) / np.mean(steps.std)
-        elif any(node.op == "Embedding" for node in network.graph.layers):  # any input might hold its indices
-            batch[name] = rng.integers(0, 2, size).astype(np.float64)
-        else:
-            batch[name] = rng.standard_normal(size)
-    return {name: values.astype(np.float32) for name, values in batch.items()}
-
-
-def _largest_difference(
-    path: Path, trials: list[dict[str, np.ndarray]], expected: list[dict[str, np.ndarray]]
-) -> float:
+def _runner(path: Path) -> Callable[[Any], Any]:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4  # its errors reach us as exceptions
-    try:
+    with _blaming_the_file():
         session = onnxruntime.InferenceSession(str(path), options, providers=["CPUExecutionProvider"])
-        results = [session.run(None, data) for data in trials]
-    except Exception as error:  # its error types share no base
-        raise InputError(f"onnxruntime cannot run the exported network, so nothing was written: {error}") from error
-    largest = 0.0
-    for result, wanted in zip(results, expected, strict=True):
-        for theirs, (name, ours) in zip(result, wanted.items(), strict=True):
-            if not np.isfinite(ours).all():
-                raise InputError(f"{name} is not finite in MXNet itself; check the weights with `mxtrain inspect`")
-            difference = float(np.abs(theirs - ours).max()) if theirs.shape == ours.shape else np.inf
-            if not difference <= TOLERANCE * np.abs(ours).max():
-                raise InputError(
-                    f"onnxruntime's {name} {theirs.shape} differs from MXNet's {ours.shape} by {difference:.3g}, so "
-                    "nothing was written; export earlier layers with --output to find the one that converts wrongly"
-                )
-            largest = max(largest, difference)
-    return largest
+
+    def run(data: Any) -> Any:
+        with _blaming_the_file():
+            return session.run(None, {each.name: data[each.name] for each in session.get_inputs()})
+
+    return run
 
 
-def _ends(declarations: Any) -> dict[str, list[int | str]]:
-    return {
-        each.name: [axis.dim_value or axis.dim_param or "?" for axis in each.type.tensor_type.shape.dim]
-        for each in declarations
-    }
+@contextlib.contextmanager
+def _blaming_the_file() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's error types share no base
+        raise InputError(f"onnxruntime cannot run the exported network: {str(error).strip()}") from error

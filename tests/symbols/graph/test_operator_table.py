@@ -54,6 +54,7 @@ def test_aliases_inputs_and_outputs_are_mxnets():
         known = OPERATORS[op]
         attributes = {key: needed.get(key, 2) for key in known.attributes if key not in known.defaults}
         attributes |= {"RNN": {"mode": "lstm"}, "_contrib_SyncBatchNorm": {"key": "any"}}.get(op, {})
+        attributes |= {"kernel": (2, 2)} if op.startswith("Pooling") else {}
         node = Node(op, "layer").with_attrs(**attributes)
         for name in (op, *known.aliases):
             inputs = [mx.sym.Variable(f"layer_arg{n}") for n in range(2)] if "num_args" in attributes else []

@@ -6,11 +6,16 @@ import numpy as np
 import pytest
 
 import trainer
+from symbols.graph import builder as sym
+from symbols.graph.inference import for_inference
 from symbols.model import Task
 from symbols.registry import MODELS
 from tests.helpers.checkpoints import CORPUS_MODELS, save_random, small_net, stock_outputs
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import mx, needs_torch
 from tests.helpers.graphs import as_symbol, built_in
+from tests.trainer.export.saving import save_graph
+from trainer.backends.choice import load_backend
+from trainer.backends.devices import Device
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -61,6 +66,7 @@ def test_a_wrong_conversion_is_not_kept(mxtrain, monkeypatch):
     }
     good = Path("net.onnx").read_bytes()
     monkeypatch.setattr("trainer.backends.mxnet.onnx_graph.np.ones_like", np.copy)  # lets the stored gamma through
+    monkeypatch.setattr("trainer.export.onnx_export.is_installed", lambda name: False)  # and no other exporter helps
     assert "differs from MXNet's" in mxtrain("export", "net", "--out", "net.onnx", "--shape", "3,8,8", status=2).stderr
     assert Path("net.onnx").read_bytes() == good
 
@@ -69,3 +75,39 @@ def test_a_missing_shape_or_operator_is_named(mxtrain):
     save_random("net", mx.sym.cbrt(small_net().get_internals()["fc_output"], name="root"), data=(3, 8, 8))
     assert "--shape" in mxtrain("export", "net", "--out", "net.onnx", status=2).stderr
     assert "cbrt (root)" in mxtrain("export", "net", "--out", "net.onnx", "--shape", "3,8,8", status=2).stderr
+
+
+@needs_torch
+def test_what_mxnets_exporter_cannot_do_goes_through_pytorch(mxtrain):
+    net = mx.sym.LRN(mx.sym.Variable("data"), nsize=3, alpha=0.5, name="lrn")
+    net = mx.sym.Reshape(net, shape=(0, -4, 2, -1, -3), name="codes")
+    steps = mx.sym.transpose(mx.sym.Reshape(net, shape=(0, -3, 0)), axes=(2, 0, 1))
+    weights, state = mx.sym.Variable("gru_weight"), mx.sym.zeros((2, 0, 5))
+    net = mx.sym.RNN(steps, weights, state, mode="gru", state_size=5, num_layers=1, bidirectional=True, name="gru")
+    net = mx.sym.L2Normalization(mx.sym.SequenceLast(net), name="unit")
+    assert_exports(mxtrain, save_random("net", net, data=(4, 3, 2)), data=(4, 3, 2))
+
+
+def fully_convolutional():
+    data = sym.Variable("data")
+    net = sym.Convolution(data, kernel=(3, 3), pad=(1, 1), num_filter=2, name="conv")
+    pooled = sym.Pooling(net, kernel=(2, 2), stride=(2, 2), pooling_convention="full", name="pool")
+    net = sym.slice_like(sym.UpSampling(pooled, scale=2, sample_type="nearest", name="up"), data, axes=(2, 3))
+    return sym.Group([sym.SoftmaxOutput(net, multi_output=True, name="mask"), pooled]).graph
+
+
+def test_height_and_width_can_stay_free(mxtrain, backend):
+    graph = fully_convolutional()
+    weights = save_graph("net", graph, data=(3, 8, 8))
+    said = mxtrain("export", "net", "--out", "net.onnx", "--shape", "3,8,8", "--free-size").stdout
+    assert "mask  batch x 2 x height x width" in said and "pool  batch x 2 x ? x ?" in said
+    data = {"data": np.random.default_rng(0).standard_normal((4, 3, 11, 30)).astype(np.float32)}
+    expected = load_backend(backend).executor(for_inference(graph), weights, Device("cpu"), "net").forward(data)
+    for result, wanted in zip(onnxruntime.InferenceSession("net.onnx").run(None, data), expected.values(), strict=True):
+        np.testing.assert_allclose(result, wanted, atol=1e-5)
+
+
+def test_a_dense_layer_leaves_no_size_free(mxtrain):
+    save_graph("net", sym.FullyConnected(sym.Variable("data"), num_hidden=2, name="fc").graph, data=(3, 8, 8))
+    said = mxtrain("export", "net", "--out", "net.onnx", "--shape", "3,8,8", "--free-size", status=2).stderr
+    assert "fully convolutional" in said and not Path("net.onnx").exists()

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -36,6 +37,7 @@ def leaky_relu(
     upper_bound: float,
     spare: bool,
 ) -> Expression:
+    slope = float(np.float32(slope))  # as MXNet keeps it
     return {
         "leaky": call(F.leaky_relu_ if spare and slope > 0 else F.leaky_relu, x, slope),
         "prelu": call(F.prelu, x, gamma),
@@ -67,9 +69,9 @@ def softmax(
 
 def softmax_of_first(x: Tensor, length: Tensor, axis: int) -> Tensor:
     """Over the first `length` values of an axis. The rest become 0."""
-    x = x.movedim(axis, -1)
-    beyond = torch.arange(x.shape[-1], device=x.device) >= length.unsqueeze(-1)
-    return x.masked_fill(beyond, torch.finfo(x.dtype).min).softmax(-1).masked_fill(beyond, 0).movedim(-1, axis)
+    x = x.transpose(axis, -1)
+    beyond = torch.arange(x.shape[-1], device=x.device) >= length.unsqueeze(axis).transpose(axis, -1)
+    return x.masked_fill(beyond, torch.finfo(x.dtype).min).softmax(-1).masked_fill(beyond, 0).transpose(axis, -1)
 
 
 @rule("log_softmax")

@@ -158,7 +158,7 @@ def reduce(x: Tensor, kind: str, axes: tuple[int, ...], keep: bool, exclude: boo
             y = y.prod(axis, keepdim=True)
     else:
         y = getattr(torch, kind)(x, over, keepdim=True)
-    return y if keep else torch.atleast_1d(y.squeeze(over))
+    return y if keep else y.reshape([size for axis, size in enumerate(y.shape) if axis not in over] or [1])
 
 
 @rule("norm")

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 
@@ -77,10 +78,13 @@ MOMENTS = Name("moments")  # the list in which BatchNorm leaves what it measured
 
 
 class Printer:
-    """Writes expressions as source, and keeps the helpers that they call."""
+    """Writes expressions as source, and keeps the helpers that they call.
 
-    def __init__(self, spellings: Mapping[Name, str] | None = None) -> None:
-        self.spellings = dict(spellings or {})
+    With `single`, for code that computes in float32, 0.20000000298023224 is written as 0.2.
+    """
+
+    def __init__(self, spellings: Mapping[Name, str] | None = None, single: bool = False) -> None:
+        self.spellings, self._single = dict(spellings or {}), single
         self.helpers: dict[str, Callable[..., Any]] = {}
 
     def __call__(self, value: Any) -> str:
@@ -107,6 +111,8 @@ class Printer:
                 return f"{{{', '.join(f'{self(key)}: {self(each)}' for key, each in value.items())}}}"
             case float() if not math.isfinite(value):
                 return f"float('{value}')"
+            case float() if self._single and abs(value) < 2**24 and float(np.float32(value)) == value:
+                return str(np.float32(value))
             case None | int() | float() | str() | torch.dtype():
                 return repr(value)
         if value is Ellipsis:

@@ -38,7 +38,11 @@ def expand_dims(x: Expression, *, axis: int) -> Expression:
 
 @rule("squeeze")
 def squeeze(x: Expression, *, axis: Ints) -> Expression:
-    return call(torch.atleast_1d, x.squeeze(axis) if axis else x.squeeze())
+    if len({at < 0 for at in axis}) > 1:
+        return call(torch.atleast_1d, x.squeeze(axis))
+    for each in sorted(axis, key=abs, reverse=True):  # ONNX export takes one at a time
+        x = x.squeeze(each)
+    return call(torch.atleast_1d, x if axis else x.squeeze())
 
 
 @rule("transpose")

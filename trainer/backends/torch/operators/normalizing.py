@@ -29,12 +29,12 @@ def _batch_norm_rule(op: str) -> None:
         use_global_stats: bool,
         axis: int = 1,
     ) -> Expression:
-        x, weight = x if axis == 1 else x.movedim(axis, 1), None if fix_gamma else gamma
+        x, weight = x if axis == 1 else x.transpose(axis, 1), None if fix_gamma else gamma
         if use_global_stats:
             y = call(F.batch_norm, x, mean, variance, weight, beta, eps=eps)
         else:
             y = call(batch_norm, x, mean, variance, weight, beta, TRAINING, MOMENTS, momentum=momentum, eps=eps)
-        y = y if axis == 1 else y.movedim(1, axis)
+        y = y if axis == 1 else y.transpose(axis, 1)
         return call(F.relu, y) if op == WITH_RELU else y
 
 
@@ -78,8 +78,8 @@ def move(moments: Sequence[tuple[Tensor, ...]], momentum: float, eps: float) -> 
 
 @rule("LayerNorm")
 def _layer_norm(x: Expression, gamma: Expression, beta: Expression, *, axis: int, eps: float) -> Expression:
-    y = call(F.layer_norm, x if axis == -1 else x.movedim(axis, -1), gamma.shape, gamma, beta, eps=eps)
-    return y if axis == -1 else y.movedim(-1, axis)
+    y = call(F.layer_norm, x if axis == -1 else x.transpose(axis, -1), gamma.shape, gamma, beta, eps=eps)
+    return y if axis == -1 else y.transpose(axis, -1)
 
 
 @rule("InstanceNorm")

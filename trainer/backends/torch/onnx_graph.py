@@ -1,0 +1,64 @@
+"""Converts a network with PyTorch's ONNX exporters, by way of the module that `export` would write."""
+
+import contextlib
+import io
+import logging
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+from unittest import mock
+
+import onnx
+import torch
+
+from mxbase.errors import InputError
+from symbols.graph import Graph
+from trainer.backends.interface import Arrays
+from trainer.backends.torch.module_source import run_source, write_module
+
+OPSET = 13
+# They loop over boxes on the host, so a trace would hold what they did with one input.
+_NOT_TRACEABLE = ("_contrib_box_nms", "_contrib_MultiBoxDetection", "_contrib_MultiBoxTarget", "CTCLoss")
+
+
+def to_onnx(
+    graph: Graph,
+    weights: Arrays,
+    example: Arrays,
+    free_axes: Mapping[str, Mapping[int, str]],
+    outputs: Sequence[str],
+    where: str,
+    tracing: bool,
+) -> onnx.ModelProto:
+    """With `tracing` by the older exporter, which is many times quicker and needs no onnxscript."""
+    if stuck := [node for node in graph.layers if node.op in _NOT_TRACEABLE]:
+        raise InputError(f"ONNX cannot hold {stuck[0].op} ({stuck[0].name})")
+    source, state = write_module(graph, weights, {name: each.shape for name, each in example.items()}, {}, {}, where)
+    net = run_source(source).Net().eval()
+    net.load_state_dict({key: torch.from_numpy(value) for key, value in state.items()})
+    inputs = tuple(map(torch.from_numpy, example.values()))
+    names: dict[str, Any] = {"input_names": list(example), "output_names": list(outputs)}
+    try:
+        with _quiet():
+            if tracing:
+                file: Any = io.BytesIO()
+                torch.onnx.export(net, inputs, file, dynamo=False, opset_version=OPSET, dynamic_axes=free_axes, **names)
+                return onnx.load_from_string(file.getvalue())
+            shapes = [dict.fromkeys(free_axes[name], torch.export.Dim.AUTO) for name in example]
+            program: Any = torch.onnx.export(net, inputs, dynamo=True, dynamic_shapes=shapes, verbose=False, **names)
+            return program.model_proto
+    except Exception as error:  # the exporters refuse with every kind of error
+        raise InputError(f"PyTorch's exporter failed: {(str(error).strip() or repr(error)).splitlines()[0]}") from error
+
+
+@contextlib.contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporters warn of what they might get wrong, which the check settles, and print the graph when they fail."""
+    before = logging.root.manager.disable
+    logging.disable(logging.ERROR)
+    try:
+        with warnings.catch_warnings(), mock.patch.object(torch._C, "_jit_onnx_log", create=True):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)
