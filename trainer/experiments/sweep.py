@@ -89,9 +89,8 @@ def sweep(
         raise InputError(f"{count:,} trials are over the limit of {MAX_TRIALS:,}; sample fewer with --trials N")
     path = user_path(out) if out else Path("runs", f"{find_config(config, Path()).stem}-sweep")
     definition = subject.definition()
-    begun = SweepFolder(path, definition).trials
     gpus = []
-    if len(begun) < count or not all(_is_over(path / name) for name in begun):
+    if not SweepFolder(path, definition).trials or jobs > 1:  # one that goes on has been checked, but not this machine
         log.info(f"Checking the values for {count} trials in {path}")
         gpus = _check_with_data_and_model(subject)
     slots = share_machine(min(jobs, count), gpus, subject.resolved(subject.first_point)["devices"])
