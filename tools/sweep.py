@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from mxbase.errors import InputError
 
-from .config_arguments import add_config_arguments, overrides
+from .config_arguments import add_config_arguments, config_of, overrides
 from .console import log_to_console
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> int:
 
     log_to_console(narrating=True)
     options = {name: getattr(args, name) for name in ("out", "trials", "jobs", "prune")}
-    outcome = sweep(args.config, overrides(args), args.vary, **options)
+    outcome = sweep(config_of(args), overrides(args), args.vary, **options)
     if outcome.status > SOME_FAILED:
         log.info("Stopped, with the trials saved. To go on, run the same command")
         return outcome.status

@@ -17,7 +17,7 @@ from mxbase.errors import InputError, did_you_mean
 from mxbase.text_table import format_table, spreadsheet_cell
 from trainer.config.document import flattened
 from trainer.experiments.runs import Run, finite
-from trainer.metrics.history import Goal, Row
+from trainer.metrics.history import Goal, Row, is_detail
 
 _MOST_KEY_COLUMNS = 4
 _NAMES_DATA = re.compile(r"data\.(root|val_split|val\.(type|.*(path|root|list|file).*))")
@@ -111,7 +111,7 @@ def as_json(comparison: Comparison) -> str:
             **_summary(each),
             "config": each.config,
             "best_metrics": metrics_of(each.best_row),
-            "last_metrics": metrics_of(each.run.history[-1] if each.run.history else None),
+            "last_metrics": metrics_of(each.run.last_row),
             "findings": [dataclasses.asdict(finding) for finding in each.run.findings],
         }
         for each in comparison.standings
@@ -126,11 +126,11 @@ def as_csv(comparison: Comparison) -> str:
         row |= {
             key: value_text(value) if isinstance(value, list | bool) else value for key, value in each.config.items()
         }
-        for moment, epoch in (("best", each.best_row), ("last", each.run.history[-1] if each.run.history else None)):
-            row |= {f"{moment} {name}": value for name, value in metrics_of(epoch).items() if not is_by_class(name)}
+        for moment, epoch in (("best", each.best_row), ("last", each.run.last_row)):
+            row |= {f"{moment} {name}": value for name, value in metrics_of(epoch, by_class=False).items()}
         rows.append(row)
     columns, text = list(dict.fromkeys(column for row in rows for column in row)), io.StringIO()
-    lines = [columns, *([row.get(column) for column in columns] for row in rows)]
+    lines: list[list[Any]] = [columns, *([row.get(column) for column in columns] for row in rows)]
     csv.writer(text, lineterminator="\n").writerows(map(spreadsheet_cell, line) for line in lines)
     return text.getvalue().removesuffix("\n")
 
@@ -142,20 +142,15 @@ def short_names(comparison: Comparison) -> tuple[str, list[str]]:
     return Path(shared).name, [str(folder.relative_to(shared)) for folder in folders]
 
 
-def metrics_of(row: Row | None) -> dict[str, float | None]:
+def metrics_of(row: Row | None, by_class: bool = True) -> dict[str, float | None]:
     """An epoch's metrics as `val/NAME` and `train/NAME`."""
     splits = {split: row.get(split, {}) for split in ("val", "train")} if row else {}
     return {
-        f"{split}/{name}": finite(splits[split][name])
-        for split in splits
-        for name in splits[split]
-        if name != "samples"
+        f"{split}/{name}": finite(value)
+        for split, results in splits.items()
+        for name, value in results.items()
+        if name != "samples" and (by_class or not is_detail(name, results))
     }
-
-
-def is_by_class(name: str) -> bool:
-    """Whether `val/NAME` is one class's figure."""
-    return bool(re.match(r"\w+/(iou|precision|recall|f1)/", name))
 
 
 def value_text(value: Any) -> str:
@@ -196,7 +191,9 @@ def _summary(each: Standing) -> dict[str, Any]:
 def _common_goal(runs: Sequence[Run], metric: str | None) -> Goal | None:
     goals = Counter(filter(None, (run.goal_named(metric) if metric else run.goal for run in runs)))
     if metric and not goals:
-        names = sorted({name for run in runs for name in run.measured if not is_by_class(name)})
+        names = sorted({name for run in runs for name in metrics_of(run.last_row, by_class=False)})
+        if {metric, f"val/{metric}", f"train/{metric}"} & set(names):
+            raise InputError(f"--metric {metric}: a metric of your own ranks only runs whose checkpoint.best it is")
         hint = did_you_mean(metric, names) or f"; they have: {', '.join(names) or 'no finished epoch'}"
         raise InputError(f"--metric {metric}: none of these runs measured it{hint}")
     return max(goals, key=lambda goal: (goal.split == "val", goals[goal]), default=None)

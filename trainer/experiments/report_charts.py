@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trainer.experiments.comparison import Comparison, is_by_class
+from trainer.experiments.comparison import Comparison, metrics_of
 from trainer.experiments.recorded import Recorded
 from trainer.experiments.runs import Run, finite
 from trainer.metrics.history import Row
@@ -88,7 +88,7 @@ def layer_charts(run: Run, recorded: Recorded, group: str) -> list[Chart]:
 
 def _metrics(run: Run) -> list[str]:
     last = run.history[-1].get("train", {}) if run.history else {}
-    names = [name.partition("/")[2] for name in run.measured if not is_by_class(name)]
+    names = [name.partition("/")[2] for name in metrics_of(run.last_row, by_class=False)]
     # Cross-entropy is often the loss under another name.
     distinct = [name for name in names if name != "cross_entropy" or last.get(name) != last.get("loss")]
     return list(dict.fromkeys(["loss", *([run.goal.metric] if run.goal else []), *distinct]))[:_MOST_METRICS]

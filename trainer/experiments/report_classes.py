@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from trainer.experiments.comparison import is_by_class, metric_text, metrics_of
+from trainer.experiments.comparison import metric_text
 from trainer.experiments.recorded import Validated
-from trainer.experiments.runs import Run
-from trainer.metrics.history import Row
+from trainer.experiments.runs import Run, finite
+from trainer.metrics.history import Row, is_detail
 from trainer.monitor import plots
 from trainer.monitor.validation_note import Mistake
 
@@ -69,19 +69,18 @@ def _results(run: Run, row: Row, head: str, validated: Validated) -> Results:
     ratios |= {"IoU": (right, true + guessed - right)} if note.per_pixel else {}
     results.columns = ["class", results.unit, *ratios]
     for index, name in enumerate(names):
-        figures = (
-            metric_text(top[index] / bottom[index] if bottom[index] else None) for top, bottom in ratios.values()
-        )
+        seen = true[index] or guessed[index]  # as in the metrics, a share of nothing is then 0
+        figures = (metric_text(top[index] / max(bottom[index], 1) if seen else None) for top, bottom in ratios.values())
         results.table.append([name, f"{true[index]:,}", *figures])
     return results
 
 
 def _table_from_metrics(row: Row) -> tuple[list[str], list[Sequence[str]]]:
     by_class: dict[str, dict[str, float | None]] = {}
-    for name, value in metrics_of(row).items():
-        if name.startswith("val/") and is_by_class(name):
-            _, column, label = name.split("/", 2)
-            by_class.setdefault(label, {})[column] = value
+    for name, value in row.get("val", {}).items():
+        if is_detail(name, row["val"]):
+            column, _, label = name.partition("/")
+            by_class.setdefault(label, {})[column] = finite(value)
     columns = list(dict.fromkeys(column for figures in by_class.values() for column in figures))
     rows = [[label, *(metric_text(figures.get(column)) for column in columns)] for label, figures in by_class.items()]
     return ["class", *columns], list(rows)

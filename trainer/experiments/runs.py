@@ -5,7 +5,7 @@ import fcntl
 import logging
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -19,11 +19,12 @@ from trainer.checkpoints.run_folder import RunFolder
 from trainer.checkpoints.state import check_format_version
 from trainer.config.document import flattened, read_document
 from trainer.metrics.history import EarlyStoppingOptions, Goal, Row
-from trainer.metrics.scorer import LOWER_IS_BETTER
+from trainer.metrics.options import LOWER_IS_BETTER, TYPES
 from trainer.monitor.findings import Finding, read_findings
 
 PRUNED_NOTE = "pruned.json"
 _DEEPEST_SEARCH = 3  # `runs` holds sweeps, which hold trials
+_ROW_TYPES = {"epoch": int, "step": int, "train": dict, "val": dict}
 _QUICK_YAML = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 log = logging.getLogger("mxtrain")
 
@@ -58,7 +59,7 @@ class Run:
     @cached_property
     def measured(self) -> list[str]:
         """The metrics of the last epoch as `val/NAME` and `train/NAME`."""
-        last = self.history[-1] if self.history else {}
+        last = self.last_row or {}
         return [f"{split}/{name}" for split in ("val", "train") for name in last.get(split, ()) if name != "samples"]
 
     @cached_property
@@ -72,6 +73,10 @@ class Run:
         return status
 
     @property
+    def last_row(self) -> Row | None:
+        return self.history[-1] if self.history else None
+
+    @property
     def epochs(self) -> int:
         """How many have ended."""
         return self.history[-1]["epoch"] if self.history else 0
@@ -81,14 +86,17 @@ class Run:
         return sum(finite(row.get("seconds")) or 0 for row in self.history)
 
     def goal_named(self, name: str) -> Goal | None:
-        """The goal for `accuracy` or `train/loss`, if the last epoch measured it."""
+        """The goal for `accuracy` or `train/loss`, if the last epoch measured it and its direction is known."""
         if not (found := [each for each in (name, f"val/{name}", f"train/{name}") if each in self.measured]):
             return None
         split, _, metric = found[0].partition("/")
         entries = self.values.get("metrics")
         kinds = {each.get("name"): each.get("type") for each in entries or () if isinstance(each, dict)}
-        kind = metric.partition("/")[0]
-        return Goal(split, metric, kinds.get(kind, kind) not in (*LOWER_IS_BETTER, "loss"))
+        kind = kinds.get(whole := metric.partition("/")[0], whole)
+        if kind in (*TYPES, "iou", "loss"):
+            return Goal(split, metric, kind not in (*LOWER_IS_BETTER, "loss"))
+        own = self.goal if self.facts.get("goal") else None  # only its code knows the direction of a user's metric
+        return replace(own, split=split) if own and own.metric == metric else None
 
     def best(self, goal: Goal | None) -> Row | None:
         """The best epoch. By the run's own goal it is the best one that was saved, as for `--epoch best`."""
@@ -184,7 +192,7 @@ def _rows(path: Path) -> Iterator[Row]:
             row = from_json(line)
         except ValueError:
             continue
-        if isinstance(row, dict) and isinstance(row.get("epoch"), int):
+        if isinstance(row, dict) and all(isinstance(row.get(key), kind) for key, kind in _ROW_TYPES.items()):
             yield row
 
 

@@ -80,6 +80,12 @@ def test_runs_with_another_metric_are_not_ranked_by_their_number(mxtrain):
     assert "val/mse was not measured by c" in mxtrain("compare", ".").stderr
 
 
+def test_a_users_metric_keeps_its_direction(mxtrain):
+    for name, score in (("a", 0.4), ("b", 0.2)):
+        write_run(name, [score], metric="edit_distance")
+    assert column(compared(mxtrain, ".", "--metric", "edit_distance"), "folder") == ["b", "a"]
+
+
 def test_the_best_epoch_is_one_that_was_saved(mxtrain):
     folder = write_run("run", [0.9, 0.6, 0.5])
     (folder / "best.json").write_text('{"epoch": 2, "metric": "val/accuracy", "value": 0.6}')

@@ -58,7 +58,7 @@ def test_the_numbers_are_those_of_the_best_checkpoint_after_a_rewind(mxtrain):
         *([name, *map(str, row)] for name, row in zip(NAMES, counts, strict=True)),
     ]
     *figures, support = metrics.precision_recall_fscore_support(truth, scores.argmax(1), zero_division=0)
-    shown = [[float(cell.replace("-", "0")) for cell in row[1:]] for row in table(page, "classes")[1:]]
+    shown = [[float(cell) for cell in row[1:]] for row in table(page, "classes")[1:]]
     np.testing.assert_allclose(shown, np.transpose([support, *figures]), atol=6e-5)
     worst = np.argsort(scores[np.arange(50), truth])[:16]
     assert re.findall(r"<b>sample (\d+)</b>", page)[:16] == list(map(str, worst))
@@ -114,6 +114,17 @@ def test_a_thousand_classes_and_one_workers_share(mxtrain):
     assert table(page, "classes")[8] == ["7", "6", "1.0000", "0.1667", "0.2857"]
     assert '>7</td><td class="text">993</td><td>5<' in page and "4 of the 10 validation samples" in page
     assert len(page) < 500_000
+
+
+def test_without_monitoring_the_table_by_class_comes_from_the_metrics(mxtrain):
+    named_run(mxtrain, "epochs=1", "monitor.enabled=false", "metrics=[accuracy, recall]")
+    page, (row,) = page_of(mxtrain, "run"), curve("run")
+    assert table(page, "classes") == [
+        ["class", "recall"],
+        *([name, f"{row['val']['recall/' + name]:.4f}"] for name in NAMES),
+    ]
+    assert re.findall("<figcaption><b>(.*?)</b>", page) == ["loss", "accuracy", "learning rate", "recall"]
+    assert "the worst samples: monitor.enabled was false" in page
 
 
 def test_several_runs(mxtrain):
