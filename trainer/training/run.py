@@ -5,7 +5,7 @@ import json
 import logging
 import signal
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -120,11 +120,12 @@ def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> 
             return False
         run.restore(saved, progress)
         log.info(f"Resuming after {entry}, from {entry.path}")
-    elif plan.earlier and finetune.starts_from_weights(plan.config):  # and so was planned without them
-        raise InputError(
-            f"{folder.path} has no whole checkpoint; to start from the first weights, give a new --run-dir"
-        )
     else:
+        if plan.earlier and finetune.starts_from_weights(plan.config):  # planned as a resume, but nothing was whole
+            shapes = {**plan.network.parameters, **plan.network.statistics}
+            first = finetune.tune(plan.config, None, plan.network.graph, shapes).weights
+            plan = replace(plan, network=replace(plan.network, pretrained=first))
+            run.learner.load(first)
         run.learner.load(fitted_head(plan, run.weights))
     team.barrier()  # no file moves until every worker has read its own
     if team.leads:

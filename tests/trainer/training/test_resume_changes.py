@@ -112,3 +112,18 @@ def test_a_run_keeps_its_backend_unless_told_and_its_optimizer_either_way(mxtrai
     assert "afresh" not in mxtrain(*RESUME, "--backend", second).stderr
     assert (facts("kept")["backend"], facts()["backend"]) == (first, second)
     assert_same_weights(weights("kept", 3), weights("run", 3), 1e-4)
+
+
+def test_fine_tuning_resumes_without_its_source_and_starts_again_from_it(mxtrain):
+    mxtrain("--config", write_config(epochs=1), "--run-dir", "source")
+    config = write_config(model=None, label_smoothing=0.1, finetune={"checkpoint": "source", "cut": "relu1"})
+    mxtrain("--config", config, "--run-dir", "whole")
+    mxtrain("--config", config, "--run-dir", "run", *interrupt(2), status=143)
+    shutil.copytree("run", "damaged")
+    next(Path("damaged").glob("*.params")).write_bytes(b"")
+    mxtrain("--run-dir", "damaged", "--resume", "auto")
+    assert_same_weights(weights("whole", 3), weights("damaged", 3))
+    assert "another model" in mxtrain(*RESUME, "--set", "finetune.cut=relu2", status=2).stderr
+    shutil.rmtree("source")
+    mxtrain(*RESUME)
+    assert_same_weights(weights("whole", 3), weights("run", 3))
