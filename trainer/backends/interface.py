@@ -180,8 +180,11 @@ class Backend(Protocol):
     ) -> AbstractContextManager[Team]:
         """This process's team, for the length of a run."""
 
-    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str) -> Executor:
-        """Variables that `weights` lacks are inputs. Weights that the graph does not read are not looked up."""
+    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str, folded: bool = True) -> Executor:
+        """Variables that `weights` lacks are inputs. Weights that the graph does not read are not looked up.
+
+        With `folded`, inference may merge layers for speed. Without, it rounds as a learner's does.
+        """
 
     def learner(self, training: Training) -> AbstractContextManager[Learner]:
         """Bound for as long as it is open."""

@@ -4,18 +4,23 @@ from contextlib import AbstractContextManager
 
 from symbols.graph import Graph
 from symbols.graph.rewrites import with_frozen_statistics
-from trainer.backends.interface import Learner, Training
+from trainer.backends.interface import Learner, Training, Weights
 from trainer.optim.optimizers import decay_factors, rate_factors
 from trainer.training.loss_scale import LossScale
 from trainer.training.plan import Plan
 
 
-def bound(plan: Plan) -> AbstractContextManager[Learner]:
-    config, network, team = plan.config, plan.network, plan.team
+def first_weights(plan: Plan) -> Weights:
+    config, network = plan.config, plan.network
     shapes = {**network.parameters, **network.statistics}
     fresh = {name: shape for name, shape in shapes.items() if name not in network.pretrained}
     with plan.loaded.blaming("initializer"):
         weights = plan.backend.initial_values(network.graph, fresh, config.initializer, config.seed)
+    return {**weights, **network.pretrained}
+
+
+def bound(plan: Plan) -> AbstractContextManager[Learner]:
+    config, network, team = plan.config, plan.network, plan.team
     with plan.loaded.blaming("optimizer"):
         decay = decay_factors(config.optimizer.options, network.graph, list(network.parameters))
     trained = [name for name in network.parameters if name not in network.frozen]
@@ -24,7 +29,7 @@ def bound(plan: Plan) -> AbstractContextManager[Learner]:
         graph=with_frozen_statistics(Graph([*network.graph.ends, *scored.ends]), network.frozen),
         inputs=network.inputs,
         labels=network.labels,
-        weights={**weights, **network.pretrained},
+        weights=first_weights(plan),
         trained=trained,
         optimizer=config.optimizer,
         rate_factors=rate_factors(network.rate_scales, network.graph, trained),

@@ -21,7 +21,7 @@ from trainer.monitor.build import build_hooks
 from trainer.monitor.events import Hook
 from trainer.training import finetune
 from trainer.training.agreement import Stopped
-from trainer.training.binding import bound
+from trainer.training.binding import bound, first_weights
 from trainer.training.description import describe_plan, reasons_not_to_repeat, run_facts, sum_up
 from trainer.training.earlier import read_earlier
 from trainer.training.head_fit import fitted_head
@@ -125,7 +125,7 @@ def _prepare(run: LiveRun, folder: RunFolder, name: str, wanted: str | None) -> 
             shapes = {**plan.network.parameters, **plan.network.statistics}
             first = finetune.tune(plan.config, None, plan.network.graph, shapes).weights
             plan = replace(plan, network=replace(plan.network, pretrained=first))
-            run.learner.load(first)
+            run.learner.load(first_weights(plan))
         run.learner.load(fitted_head(plan, run.weights))
     team.barrier()  # no file moves until every worker has read its own
     if team.leads:

@@ -49,7 +49,7 @@ def first_weights(mxtrain, **sections):
         {"type": "adam", "learning_rate": 0.01, "wd": 0.01},
     ],
 )
-def test_weights_match_a_stock_fit(mxtrain, optimizer):
+def test_weights_match_a_stock_fit(mxtrain, backend, optimizer):
     start = first_weights(mxtrain)
     ours = train(mxtrain, "run", data=IN_ORDER, optimizer=optimizer)
     arrays = np.load("train.npz")
@@ -61,7 +61,9 @@ def test_weights_match_a_stock_fit(mxtrain, optimizer):
         optimizer_params={key: value for key, value in optimizer.items() if key != "type"},
         num_epoch=3,
     )
-    assert_same_weights(ours, {name: array.asnumpy() for name, array in module.get_params()[0].items()}, 1e-6)
+    # Adam divides by the size of small gradients, which magnifies another framework's rounding.
+    tolerance = 1e-5 if (backend, optimizer["type"]) == ("torch", "adam") else 1e-6
+    assert_same_weights(ours, {name: array.asnumpy() for name, array in module.get_params()[0].items()}, tolerance)
     assert not np.allclose(ours["conv1_weight"], start["conv1_weight"], atol=1e-3)
 
 

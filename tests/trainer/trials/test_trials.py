@@ -10,11 +10,12 @@ from tests.helpers.runs import history, write_config
 pytestmark = pytest.mark.usefixtures("backend")
 
 
-def test_a_profile_counts_each_operator(mxtrain_process):
+def test_a_profile_counts_each_operator(mxtrain_process, backend):
+    dense, convolution = {"mxnet": ("FullyConnected", "Convolution"), "torch": ("linear", "aten::conv2d")}[backend]
     table = mxtrain_process("--config", write_config(), "--profile", 4).stdout
-    assert re.search(r"^FullyConnected +2\.0 +\d{1,4}\.\d+ ", table, re.MULTILINE) and " -" not in table
+    assert re.search(rf"^{dense} +2\.0 +\d{{1,4}}\.\d+ ", table, re.MULTILINE) and " -" not in table
     assert any(
-        event.get("name") == "Convolution" for event in json.loads(Path("profile.json").read_text())["traceEvents"]
+        event.get("name") == convolution for event in json.loads(Path("profile.json").read_text())["traceEvents"]
     )
     assert not Path("runs").exists()
 
