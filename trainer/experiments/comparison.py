@@ -5,6 +5,7 @@ import csv
 import dataclasses
 import io
 import json
+import math
 import os
 import re
 from collections import Counter, defaultdict
@@ -67,9 +68,11 @@ def compare(runs: Sequence[Run], metric: str | None = None) -> Comparison:
         own = goal if str(goal) in run.measured or not run.history else run.goal
         standings.append(Standing(run, own, run.best(own), {key: config.get(key) for key in keys}))
 
-    def rank(each: Standing) -> tuple[bool, bool, bool, float]:
+    def rank(each: Standing) -> tuple[Any, ...]:
         sign = -1 if each.goal and each.goal.higher_is_better else 1
-        return each.run.status == "diverged", each.best is None, each.goal != goal, sign * (each.best or 0)
+        groups = (each.run.status == "diverged", each.best is None, each.goal != goal)
+        loss = metrics_of(each.best_row).get("val/loss")  # accuracies often tie
+        return *groups, sign * (each.best or 0), math.inf if loss is None else loss, each.run.folder
 
     warnings = _validation_warnings(runs)
     if others := [each.run for each in standings if each.goal != goal]:

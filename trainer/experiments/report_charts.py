@@ -16,8 +16,9 @@ from trainer.monitor.selection import spread
 _SPLITS = {"train": ("training", COLOURS[0]), "val": ("validation", COLOURS[1])}
 _BATCHES = "#a9c4e4"
 _MOST_METRICS = 12
+_FEWEST_VALUES = 3  # of a key, for a chart against it
 _LAYER_POINTS = 4000  # over all of the layers' charts, which bounds the page's size
-_WIDE_RANGE = 30  # losses further apart than this factor get a logarithmic axis
+_WIDE_RANGE = 30  # values further apart than this factor get a logarithmic axis
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ def curves_of_several(comparison: Comparison) -> list[Chart]:
         if lines:
             wide = name.endswith("loss") and _is_wide(lines)
             charts.append(Chart(name.replace("learning_rate", "learning rate"), plots.curves(lines, "epoch", wide)))
-    return charts
+    return charts[:3] + _best_against_each_key(comparison) + charts[3:]
 
 
 def layer_charts(run: Run, recorded: Recorded, group: str) -> list[Chart]:
@@ -84,6 +85,24 @@ def layer_charts(run: Run, recorded: Recorded, group: str) -> list[Chart]:
             colour = COLOURS[0] if group == "weights" else COLOURS[2]
             charts.append(Chart(name, plots.bands(_positions(run, steps), np.array(levels), colour), remark=remark))
     return charts
+
+
+def _best_against_each_key(comparison: Comparison) -> list[Chart]:
+    """A dot for each run, for the keys that took several numbers."""
+    charts = []
+    for key in comparison.keys:
+        points = [
+            (value, each.best, colour_of(rank))
+            for rank, each in enumerate(comparison.standings)
+            if (value := finite(each.config[key])) is not None
+            and each.best is not None
+            and each.goal == comparison.goal
+        ]
+        if len({point[0] for point in points}) >= _FEWEST_VALUES:
+            x, y, colours = zip(*points, strict=True)
+            svg = plots.dots(x, y, colours, logarithmic=0 < _WIDE_RANGE * min(x) < max(x))
+            charts.append(Chart(f"best by {key}", svg))
+    return charts[:_MOST_METRICS]
 
 
 def _metrics(run: Run) -> list[str]:

@@ -185,8 +185,8 @@ def _checked(subject: Subject) -> Subject:
     for point in subject.one_by_one():
         config = subject.resolved(point)
         for key, values in space.items():
-            if isinstance(values, Range) and isinstance(config.get(key), float):
-                space[key] = replace(values, whole=False)
+            if isinstance(values, Range) and type(config.get(key)) in (int, float):
+                space[key] = replace(values, whole=isinstance(config[key], int))
     if math.prod(len(values.examples) for values in space.values()) <= _MOST_COMBINATIONS_CHECKED:
         for texts in itertools.product(*(values.examples for values in space.values())):
             subject.resolved(dict(zip(space, texts, strict=True)))

@@ -68,7 +68,9 @@ def make_logarithmic(axes: Axes, which: str) -> None:
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_data_interval()
-    axis.set_major_locator(LogLocator(subs=(1,) if high > 200 * low else (1, 2, 5), numticks=8))
+    axis.set_major_locator(
+        LogLocator(subs=(1,) if high > (200 if which == "y" else 20) * low else (1, 2, 5), numticks=8)
+    )
     axis.set_minor_locator(NullLocator())
     axis.set_major_formatter(FuncFormatter(_tick_text))
 
@@ -82,6 +84,17 @@ def curves(lines: Sequence[Line], x_label: str, logarithmic: bool = False) -> st
             axes.plot(x, y, color=line.colour, lw=0.8 if line.faint else 1.5, marker=marker, ms=2.5, zorder=order)
         if logarithmic:
             make_logarithmic(axes, "y")
+        return as_svg(axes)
+
+
+def dots(x: Sequence[float], y: Sequence[float], colours: Sequence[str], logarithmic: bool) -> str:
+    """The first lie on top. `logarithmic` is for the horizontal axis."""
+    with chart(4.4, 2.8, " ") as axes:
+        axes.scatter(x[::-1], y[::-1], s=28, c=colours[::-1], zorder=2)
+        if logarithmic:
+            make_logarithmic(axes, "x")
+        else:
+            axes.xaxis.set_major_formatter(FuncFormatter(_tick_text))
         return as_svg(axes)
 
 

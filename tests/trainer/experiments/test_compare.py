@@ -80,6 +80,12 @@ def test_runs_with_another_metric_are_not_ranked_by_their_number(mxtrain):
     assert "val/mse was not measured by c" in mxtrain("compare", ".").stderr
 
 
+def test_ties_do_not_depend_on_the_order_given(mxtrain):
+    for name in "ab":
+        write_run(name, [0.5])
+    assert compared(mxtrain, "b", "a") == compared(mxtrain, "a", "b")
+
+
 def test_a_users_metric_keeps_its_direction(mxtrain):
     for name, score in (("a", 0.4), ("b", 0.2)):
         write_run(name, [score], metric="edit_distance")

@@ -143,6 +143,8 @@ def test_several_runs(mxtrain):
     first_chart = re.search("<svg.*?</svg>", page)[0]
     assert all(f"stroke: {colour}" in first_chart for colour in re.findall('<i style="background: (.*?)"', page)[:2])
     assert "validated on different data" in page and "Try y." in page
+    write_run("runs/d", [0.1], seed=4)
+    assert "<b>best by seed</b>" not in page and "<b>best by seed</b>" in page_of(mxtrain, "runs")
     assert "end its name in .html" in mxtrain("report", "runs", "--out", "runs/a/config.yaml", status=2).stderr
 
 

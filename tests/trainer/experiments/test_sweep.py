@@ -71,7 +71,7 @@ def test_jobs_and_a_trial_that_fails(mxtrain):
         "        assert event.run.folder.name != 'seed=1', 'not this one'\n"
     )
     config = write_config(epochs=1, hooks=[{"type": "picky.py:Picky"}])
-    result = mxtrain("sweep", "--config", config, "--vary", "seed=1:2", "--trials", 5, "--jobs", 2, status=1)
+    result = mxtrain("sweep", "--config", config, "--vary", "seed=1e0:2", "--trials", 5, "--jobs", 2, status=1)
     assert "not this one" in result.stderr and "Every value has been tried after 2 trials" in result.stdout
     assert [read_run(Path(f"runs/tiny-sweep/seed={seed}")).status for seed in (1, 2)] == ["failed", "finished"]
     assert int(Path("runs/tiny-sweep/seed=2/cores").read_text()) == max(len(os.sched_getaffinity(0)) // 2, 1)
