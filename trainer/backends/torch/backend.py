@@ -37,8 +37,8 @@ class TorchBackend:
     def known_faults(self, graph: Graph, shapes: Mapping[str, Shape]) -> list[str]:
         return []
 
-    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str) -> Executor:
-        return TorchExecutor(graph, weights, torch_device(device), where, channels_last=True)
+    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str, folded: bool = True) -> Executor:
+        return TorchExecutor(graph, weights, torch_device(device), where, channels_last=True, folded=folded)
 
     def learner(self, training: Training) -> AbstractContextManager[Learner]:
         return bound(self, training)

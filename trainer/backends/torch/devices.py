@@ -1,6 +1,8 @@
 """The devices that PyTorch can use here."""
 
+import ctypes
 import os
+import platform
 
 import torch
 
@@ -8,10 +10,20 @@ from mxbase.errors import InputError
 from trainer.backends.devices import Device, device_numbers
 from trainer.distributed.cluster import Placement
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
 
 def torch_device(device: Device) -> torch.device:
     """`cpu:0` and `cpu:1` are the same memory, and differ only in the process that computes."""
     return torch.device("cuda", device.number) if device.kind == "gpu" else torch.device("cpu")
+
+
+def keep_freed_memory() -> None:
+    """glibc would hand a step's activations back to the system, and the next step would fault every page in again."""
+    if platform.libc_ver()[0] == "glibc" and not any(name.startswith("MALLOC_") for name in os.environ):
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_THRESHOLD, 2**25)  # the most that it takes; larger arrays still come and go whole
+        mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
 
 
 def visible_gpus() -> int:

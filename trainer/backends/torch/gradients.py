@@ -26,6 +26,7 @@ class Gradients:
 
     def __init__(self, leaves: Mapping[str, Tensor], layout: Layout, buffer: Tensor, group: Group | None) -> None:
         self._leaves, self._buffer, self._group = dict(leaves), buffer, group
+        self._inputs = tuple(leaves.values())
         self.views = layout.views(buffer)
         self.held_batches = 0
         self.summed = False  # over the group, with what was held
@@ -48,7 +49,10 @@ class Gradients:
         self._arrived = dict.fromkeys(self._unreached)  # or a bucket would wait for them to the end
         found: Sequence[Tensor | None] = [None] * len(self._leaves)
         if roots and self._leaves:
-            found = torch.autograd.grad(roots, list(self._leaves.values()), seeds, allow_unused=True)
+            # What `torch.autograd.grad` calls, without the checks that import SymPy and slow a tiny step.
+            found = torch.autograd.Variable._execution_engine.run_backward(
+                tuple(roots), tuple(seeds), False, False, self._inputs, allow_unreachable=True, accumulate_grad=False
+            )
         self._arrived = dict(zip(self._leaves, found, strict=True))
         if summing:
             self._unreached = {name for name, gradient in self._arrived.items() if gradient is None}

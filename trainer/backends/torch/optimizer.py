@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from symbols.graph import Shape
 from trainer.backends.torch.flat import Layout, from_host
 from trainer.backends.torch.formulas import FORMULAS, Group, Step, nadam_momentum, state_arrays
 
+_LARGEST = torch.finfo(torch.float32).max
 _FIRST_NUMBERS: dict[str, dict[str, Any]] = {"nadam": {"m_schedule": 1.0}, "lars": {"last_lr": None, "cur_lr": None}}
 
 
@@ -31,7 +33,8 @@ class Optimizer:
     """Parameters with equal factors lie side by side, so an update takes a few calls however many layers there are."""
 
     def __init__(self, rule: Rule, shapes: Mapping[str, Shape], device: torch.device) -> None:
-        self._rule, self._options = rule, SimpleNamespace(**rule.options)
+        limits = {name: min(value, _LARGEST) for name, value in rule.options.items() if isinstance(value, float)}
+        self._rule, self._options = rule, SimpleNamespace(**{**rule.options, **limits})
         self.layout = Layout({name: shapes[name] for name in sorted(rule.factors, key=rule.factors.__getitem__)})
         self.weights, self.gradients = self.layout.zeros(device), self.layout.zeros(device)
         self._updates = 0
@@ -41,8 +44,15 @@ class Optimizer:
         """One step along `rescale` times the gradients."""
         self._updates += 1
         step, formula = Step(self._options, self._updates, rescale, self._numbers), FORMULAS[self._rule.kind]
-        for group in self._groups:
-            formula(group, step, rate * group.rate_factor)
+        try:
+            for group in self._groups:
+                formula(group, step, rate * group.rate_factor)
+        except RuntimeError as error:
+            if "without overflow" not in str(error):
+                raise
+            self.weights.fill_(
+                math.inf
+            )  # PyTorch refuses a factor beyond float32, which is a divergence like any other
         if self._rule.kind == "nadam":
             self._numbers["m_schedule"] *= nadam_momentum(self._options, self._updates) ** len(self._rule.factors)
         elif self._rule.kind == "lars":

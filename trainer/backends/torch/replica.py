@@ -13,6 +13,7 @@ from torch import Tensor
 from symbols.graph import Graph, Shape
 from trainer.backends.interface import Arrays, Weights
 from trainer.backends.torch.cuda import Replayed, Tensors, Uploader
+from trainer.backends.torch.devices import keep_freed_memory
 from trainer.backends.torch.executor import seed_random
 from trainer.backends.torch.flat import Layout, from_host, to_host
 from trainer.backends.torch.gradients import Gradients
@@ -49,6 +50,7 @@ class Replica:
         self, graph: Graph, recipe: Recipe, device: torch.device, share: int = 0, group: Group | None = None
     ) -> None:
         self._graph, self._recipe, self._device, self._share, self._group = graph, recipe, device, share, group
+        keep_freed_memory()
         self._program = Program(graph, "the model")
         self._optimizer = optimizer = Optimizer(recipe.rule, recipe.shapes, device)
         self._statistics_layout = Layout({name: recipe.shapes[name] for name in graph.statistics})
