@@ -13,5 +13,6 @@ data:
     random_resized_crop: true
     min_random_area: 0.6
     rand_mirror: true
-optimizer: {type: adamw, learning_rate: 3e-4, wd: 0.01}
+optimizer: {type: adamw, learning_rate: 1e-4, wd: 0.01}
 schedule: {type: cosine, warmup_epochs: 1}
+checkpoint: {keep: 1}  # and the best
