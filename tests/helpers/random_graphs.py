@@ -195,7 +195,7 @@ class _Maker:
         return mx.sym.relu(shortcut + self.batch_norm(inner))
 
     def gate(self, net):
-        scale = self.convolution(self.global_pooling(net), self.shape(net)[1])
+        scale = self.convolution(self.global_pooling(net), self.shape(net)[1], keep_size=True)
         return mx.sym.broadcast_mul(net, mx.sym.Activation(scale, act_type="sigmoid"))
 
     def shared(self, net):

@@ -9,6 +9,7 @@ from mxcompat.engine import mx
 from symbols.graph import Graph, Shape
 from trainer.backends.devices import split_batch
 from trainer.backends.interface import Training
+from trainer.backends.mxnet.kernels.editing import Shapes
 from trainer.backends.mxnet.kernels.folding import with_folded_convolutions
 from trainer.backends.mxnet.kernels.fusion import with_fused_batch_norm
 from trainer.backends.mxnet.kernels.guards import Target, guarded
@@ -22,12 +23,13 @@ def has_mkldnn() -> bool:
     return environment.mkldnn_is_on() and bool(mx.runtime.Features().is_enabled("MKLDNN"))
 
 
-Pass = Literal["inference", "training", "gradients"]  # a graph for gradients also validates
+# Validation is inference that rounds as a learner's does, which validates with its graph for gradients.
+Pass = Literal["inference", "validation", "training", "gradients"]
 
 
 def executable(graph: Graph, known: Mapping[str, Shape], kind: Pass, on_cpu: bool, variable_size: bool) -> Graph:
     """Guarded, and then fused. `known` has the shapes of all variables."""
-    target = Target(kind == "gradients", on_cpu, on_cpu and has_mkldnn(), variable_size)
+    target = Target(kind in ("validation", "gradients"), on_cpu, on_cpu and has_mkldnn(), variable_size)
     shapes_of = functools.partial(link_shapes, known=known)
     graph = guarded(with_watched_outputs(graph) if target.backward else graph, shapes_of, target)
     if not target.mkldnn:
@@ -52,13 +54,25 @@ class TrainingGraph:
 
         shapes = link_shapes(graph, known(rows))
         scaled = training.dtype == "float16" or training.loss_scale != 1
-        self.factors = LossFactors(graph, shapes, scaled, devices > 1 or training.team.in_lockstep, training.team)
-        self.merger = OutputMerger(graph, shapes, link_shapes(graph, known(rows + 1))) if devices > 1 else None
+        larger = _larger(graph, shapes, known(rows + 1)) if devices > 1 or training.team.in_lockstep else None
+        self.factors = LossFactors(graph, shapes, larger, scaled, training.team)
+        self.merger = OutputMerger(graph, shapes, larger) if larger and devices > 1 else None
         on_cpu = training.devices[0].kind == "cpu"
         bound = executable(self.factors.graph, known(rows), "gradients", on_cpu, training.variable_size)
+        # MKLDNN's FullyConnected leaves out its bias's gradient unless it also has its weight's to compute.
+        dense = [node.inputs[1:] for node in graph.layers if node.op == "FullyConnected" and len(node.inputs) == 3]
+        needed = {weight.name for weight, bias in dense if bias.name in training.trained}
+        self.fixed = sorted({*bound.arguments} - {*training.inputs, *training.labels, *training.trained, *needed})
         # A Module infers the weights' shapes, which the guards' operators may not do.
         self.symbol: Any = symbol_of(
             bound.rewrite(
                 lambda n: n.with_attrs(__shape__=weights[n.name]) if n.is_variable and n.name in weights else None
             )
         )
+
+
+def _larger(graph: Graph, shapes: Shapes, known: Mapping[str, Shape]) -> Shapes:
+    try:
+        return link_shapes(graph, known)
+    except mx.MXNetError:  # a device's batch size is written into the graph, so the batch is taken to come first
+        return {link: (shape[0] + 1, *shape[1:]) for link, shape in shapes.items()}

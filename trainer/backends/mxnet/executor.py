@@ -11,17 +11,18 @@ from trainer.backends.mxnet.symbols import explaining, symbol_of
 
 
 class MxnetExecutor:
-    def __init__(self, graph: Graph, weights: Arrays, context: Any, where: str) -> None:
+    def __init__(self, graph: Graph, weights: Arrays, context: Any, where: str, folded: bool) -> None:
         self._graph, self._context, self._where = graph, context, where
         self._inputs = [name for name in graph.variables if name not in weights]
         self._weights = {name: _array(weights[name], context) for name in graph.variables if name in weights}
         self._bound_for: tuple[dict[str, Shape], Pass] | None = None
         self._executor: Any = None
+        self._inference: Pass = "inference" if folded else "validation"
         self._inference_symbol: Any = None  # kept, since images of many sizes are bound one by one
 
     def forward(self, inputs: Arrays, training: bool = False, seed: int | None = None, share: int = 0) -> Weights:
         with explaining(self._graph, self._shapes(inputs), self._where):
-            outputs = self._start(inputs, "training" if training else "inference", None if share else seed)
+            outputs = self._start(inputs, "training" if training else self._inference, None if share else seed)
             return {name: output.asnumpy() for name, output in zip(self._graph.outputs, outputs, strict=True)}
 
     def gradients(self, inputs: Arrays, seed: int | None = None, share: int = 0) -> Weights:
@@ -40,7 +41,7 @@ class MxnetExecutor:
         if seed is not None:  # the devices of a step draw from one generator in turn, so only the first seeds it
             seed_engine(seed)
         given = {name: inputs[name] for name in self._inputs}
-        return list(self._executor.forward(is_train=kind != "inference", **given))
+        return list(self._executor.forward(is_train=kind != self._inference, **given))
 
     def _bind(self, inputs: Arrays, kind: Pass) -> Any:
         private.restore_layout(self._weights.values())  # Deconvolution raises on the layout made for another size

@@ -39,7 +39,7 @@ class MxnetLearner(ModuleView):
         rows = split_batch(training.batch_size, len(training.devices))[-1]
         with explaining(graph, {name: (rows, *shape) for name, shape in training.inputs.items()}, "the model"):
             bound = TrainingGraph(graph, training)
-            module = TrainingModule(bound.symbol, training)
+            module = TrainingModule(bound.symbol, bound.fixed, training)
         super().__init__(backend, module, with_loss_scale(graph, training.loss_scale))
         self._unscaled, self._loss_scale = graph, training.loss_scale
         self._factors, self._merger = bound.factors, bound.merger
@@ -77,6 +77,10 @@ class MxnetLearner(ModuleView):
         self._held: list[Any] = []
         self._held_batches = 0
         self._updates = 0  # that the optimizer's state has seen
+
+    @property
+    def rate_factors(self) -> Mapping[str, float]:
+        return self.training.rate_factors
 
     def start(self, schedule: Schedule, updates_done: int) -> None:
         if self.kvstore:

@@ -28,14 +28,17 @@ class LossFactors:
     so the graph gets one more output for each such count.
     """
 
-    def __init__(self, graph: Graph, shapes: Shapes, scaled: bool, shared: bool, team: Team) -> None:
+    def __init__(self, graph: Graph, shapes: Shapes, larger: Shapes | None, scaled: bool, team: Team) -> None:
+        """`larger` are the shapes for a larger batch, and are given if devices or workers share the batch."""
         self.scaled, self._team = scaled, team
         self._counted: list[str] = []
         self.names: list[str] = []
         counts: list[Link] = []
 
+        shared = {node.name for node in graph.layers if larger and _counts_the_batch(node, shapes, larger)}
+
         def multiplied(layer: Layer) -> Link | None:
-            count = _divisor(layer) if shared else None
+            count = _divisor(layer) if layer.node.name in shared else None
             if not (count or (scaled and layer.node.has(Trait.LOSS))):
                 return None
             self.names.append(name := f"{layer.node.name}.factor")
@@ -66,12 +69,20 @@ class LossFactors:
                 executor.arg_dict[name][:] = 1
 
 
+def _counts_the_batch(node: Node, shapes: Shapes, larger: Shapes) -> bool:
+    """Whether this is a loss whose divisor grows with the batch. MakeLoss's `batch` is all axes but the last."""
+    if not node.has(Trait.LOSS):
+        return False
+    axes = slice(-1) if node.op == "MakeLoss" and node.get("normalization") == "batch" else slice(None)
+    return shapes[node.inputs[0]][axes] != larger[node.inputs[0]][axes]
+
+
 def _divisor(layer: Layer) -> Link | None:
     """Ones, which sum to the number that MXNet divides this loss's gradient by."""
     node, normalization = layer.node, layer.node.get("normalization", "null")
     if node.op == "MakeLoss" and normalization == "valid":
         return layer.add("_greater_scalar", layer.add("BlockGrad", layer.data), scalar=node.get("valid_thresh", 0))
-    if node.op == "MakeLoss" and normalization == "batch":  # all axes but the last
+    if node.op == "MakeLoss" and normalization == "batch":
         return layer.add("ones_like", layer.cut(layer.add("BlockGrad", layer.data), -1, 0, 1))
     if node.op != "SoftmaxOutput" or normalization == "null" or layer.shapes[0] == layer.shapes[1]:
         return None

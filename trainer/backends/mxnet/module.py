@@ -43,7 +43,7 @@ class BatchQueue:
 class TrainingModule(mx.mod.Module):
     """A bound Module. The parameters live on the devices alone."""
 
-    def __init__(self, symbol: Any, training: Training) -> None:
+    def __init__(self, symbol: Any, fixed: list[str], training: Training) -> None:
         super().__init__(
             symbol,
             data_names=list(training.inputs),
@@ -51,9 +51,7 @@ class TrainingModule(mx.mod.Module):
             logger=_SILENT,
             context=list(map(context_of, training.devices)),
             work_load_list=split_batch(training.batch_size, len(training.devices)),
-            fixed_param_names=sorted(
-                {*symbol.list_arguments()} - {*training.inputs, *training.labels, *training.trained}
-            ),
+            fixed_param_names=fixed,
         )
         self._shapes = {n: (training.batch_size, *shape) for n, shape in {**training.inputs, **training.labels}.items()}
         self.bind(*self._descriptions())

@@ -58,10 +58,12 @@ def _other_guards(graph: Graph, target: Target) -> list[_Row]:
         (mkldnn and backward, formulas.local_response_norm, "LRN"),
         (mkldnn and backward, layouts.pooling_to_one, "Pooling"),
         (mkldnn and backward, formulas.overhanging_average, "Pooling"),
+        (blocks and backward, layouts.zero_gradients(graph), " ".join(layouts.SENDS_NO_GRADIENT)),
         (blocks, layouts.plain_input, "slice squeeze reshape_like"),
         (blocks, layouts.plain_on_both_sides, "softmax log_softmax"),
         (blocks and backward, layouts.plain_gradient, "Reshape reshape_like expand_dims squeeze"),
         (blocks and backward, layouts.concat, "Concat"),
+        (blocks, layouts.flat_batch_norm, "BatchNorm"),
         (blocks and backward, layouts.batch_norm, "BatchNorm"),
         # cuDNN's Dropout takes its seed once, from C's `rand()`.
         (gpu, lambda layer: layer.again(cudnn_off=True), "Dropout"),
