@@ -4,11 +4,13 @@ import contextlib
 import ctypes
 import importlib.metadata
 import importlib.util
-import shutil
+import os
+import re
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
+DRIVER_FOR_CUDA, DRIVER_FOR_FUSION = 450, 520
 # Under the `nvidia` package of NVIDIA's wheels, each after the libraries that it needs.
 _LIBRARIES = (
     "cuda_runtime/lib/libcudart.so.11.0",
@@ -59,17 +61,30 @@ def preload_libraries() -> None:
                 ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL)
 
 
+def avoid_fusion_on_old_drivers() -> None:
+    """MXNet's pointwise fusion loads code compiled by NVRTC 11.8, which an older driver rejects."""
+    if "mxnet-cu112" in installed_builds() and (driver_version() or DRIVER_FOR_FUSION) < DRIVER_FOR_FUSION:
+        os.environ.setdefault("MXNET_USE_FUSION", "0")
+
+
 def cards() -> list[Card]:
-    """The machine's NVIDIA GPUs in PCI order; none without a working driver."""
-    if not shutil.which("nvidia-smi"):
-        return []
-    query = ["nvidia-smi", "--query-gpu=index,name,compute_cap", "--format=csv,noheader"]
+    """The machine's NVIDIA GPUs in PCI order; none without a driver that is new enough to describe them."""
+    rows = [row.split(",") for row in _query("index,name,compute_cap").splitlines()]
     try:
-        rows = subprocess.run(query, capture_output=True, text=True, timeout=20, check=True).stdout.splitlines()
-        return [Card(int(index), name.strip(), float(capability)) for index, name, capability in map(_cells, rows)]
-    except (subprocess.SubprocessError, ValueError):
+        return [Card(int(index), name.strip(), float(capability)) for index, name, capability in rows]
+    except ValueError:
         return []
 
 
-def _cells(row: str) -> list[str]:
-    return row.split(",")
+def driver_version() -> int | None:
+    """Its first number, such as 535."""
+    found = re.search(r"\b(\d{3})\.\d", _query("driver_version"))
+    return int(found[1]) if found else None
+
+
+def _query(fields: str) -> str:
+    command = ["nvidia-smi", f"--query-gpu={fields}", "--format=csv,noheader"]
+    try:
+        return subprocess.run(command, capture_output=True, text=True, timeout=20, check=True).stdout
+    except (OSError, subprocess.SubprocessError):
+        return ""

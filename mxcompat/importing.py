@@ -16,6 +16,7 @@ class _Preparation:
             # MXNet 1.9.1 uses this alias, which NumPy 1.24 removed.
             vars(importlib.import_module("numpy")).setdefault("bool", bool)
             cuda.preload_libraries()
+            cuda.avoid_fusion_on_old_drivers()
 
 
 def install() -> None:

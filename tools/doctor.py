@@ -3,6 +3,7 @@
 import argparse
 import importlib.metadata
 import platform
+from dataclasses import dataclass, field
 
 from mxbase.errors import InputError
 from mxcompat import cuda, diagnosis, environment
@@ -12,34 +13,77 @@ _PACKAGES = ("numpy", "opencv-python-headless", "tensorboardX", "tensorboard", "
 _FEATURES = ("CUDA", "CUDNN", "NCCL", "MKLDNN", "OPENMP", "OPENCV", "DIST_KVSTORE")
 
 
+@dataclass
+class _Framework:
+    """What was found of one backend."""
+
+    summary: str
+    faults: list[str] = field(default_factory=list)
+    gpus: int = 0
+    gpu_faults: list[str] = field(default_factory=list)  # these are only notes if the other backend takes the GPUs
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     """It takes none."""
 
 
 def run(args: argparse.Namespace) -> int:
+    from trainer.backends.choice import choose, is_installed
+
     facts = {
         "mxtrain": __version__,
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
+        **{name: _version(name) for name in _PACKAGES},
+        "cores": f"{environment.usable_cores()} usable",
     }
-    facts |= {name: _version(name) for name in (*(cuda.installed_builds() or ["mxnet"]), *_PACKAGES)}
-    facts["cores"] = f"{environment.usable_cores()} usable"
-    cards = cuda.cards()
+    cards, driver = cuda.cards(), cuda.driver_version()
     facts |= {f"GPU {card.index}": f"{card.name}, compute capability {card.capability}" for card in cards}
+    if driver:
+        facts["NVIDIA driver"] = str(driver)
+    frameworks = {
+        "MXNet": _mxnet(cards, driver) if is_installed("mxnet") else _Framework(diagnosis.why_not_installed()),
+        "PyTorch": _torch(bool(cards or driver)) if is_installed("torch") else _Framework("not installed"),
+    }
+    facts |= {name: found.summary for name, found in frameworks.items()}
+    faults = [fault for found in frameworks.values() for fault in found.faults]
+    notes = [diagnosis.FUSION_NOTE] if is_installed("mxnet") and driver and driver < cuda.DRIVER_FOR_FUSION else []
+    most_gpus = max(found.gpus for found in frameworks.values())
+    are_used = most_gpus >= max(len(cards), 1)
+    (notes if are_used else faults).extend(fault for found in frameworks.values() for fault in found.gpu_faults)
+    try:
+        facts["backend: auto takes"] = str(choose())
+    except InputError as error:
+        faults.append(str(error))
+    for name, fact in facts.items():
+        print(f"{name:<24}{fact}")
+    problems = [f"problem: {fault}" for fault in faults] or ["No problems found."]
+    print("", *(f"note: {note}" for note in notes), *problems, sep="\n")
+    return 2 if faults else 0
+
+
+def _mxnet(cards: list[cuda.Card], driver: int | None) -> _Framework:
+    builds = ", ".join(f"{name} {_version(name)}" for name in cuda.installed_builds()) or "mxnet"
     faults = diagnosis.installation_faults()
     try:
         from mxcompat.engine import mx
         from trainer.backends.mxnet import devices
     except InputError as error:
-        faults = faults or [str(error)]
-    else:
-        features, visible = mx.runtime.Features(), devices.visible_gpus()
-        facts["MXNet build"] = ", ".join(name for name in _FEATURES if features.is_enabled(name))
-        facts["GPUs"] = f"{len(devices.usable_gpus(cards, visible))} usable"
-        faults += diagnosis.gpu_faults(cards, devices.is_cuda_build(), visible)
-    for name, fact in facts.items():
-        print(f"{name:<24}{fact}")
-    print("", *([f"problem: {fault}" for fault in faults] or ["No problems found."]), sep="\n")
-    return 2 if faults else 0
+        return _Framework(f"{builds}, which does not load", faults or [str(error)])
+    features, visible = mx.runtime.Features(), devices.visible_gpus()
+    usable = len(devices.usable_gpus(cards, visible))
+    summary = f"{builds} with {', '.join(filter(features.is_enabled, _FEATURES))}; {usable} usable GPU(s)"
+    return _Framework(summary, faults, usable, diagnosis.gpu_faults(cards, devices.is_cuda_build(), visible, driver))
+
+
+def _torch(has_cards: bool) -> _Framework:
+    try:
+        from trainer.backends.torch import devices
+    except (ImportError, OSError) as error:
+        fault = f"PyTorch cannot be imported ({type(error).__name__}: {error}); install it again"
+        return _Framework(f"torch {_version('torch')}, which does not load", [fault])
+    usable = devices.visible_gpus()
+    gpu_faults = [devices.why_no_gpu()] if has_cards and not usable else []
+    return _Framework(f"torch {_version('torch')}; {usable} usable GPU(s)", [], usable, gpu_faults)
 
 
 def _version(package: str) -> str:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import os
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -9,22 +10,37 @@ from pathlib import Path
 import pytest
 
 from mxcompat import cuda, diagnosis, environment
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import INSTALLED, mx, needs_mxnet, needs_torch
 from tests.helpers.runs import NOISY, assert_same_weights, history, weights, write_config
+from trainer.backends import choice
 from trainer.backends.devices import Device, thread_rule
-from trainer.backends.mxnet import devices
-from trainer.backends.mxnet.learner import MxnetLearner
 from trainer.distributed.cluster import Placement
 
 
-@pytest.fixture
-def two_cards(monkeypatch):
-    Path("nvidia-smi").write_text("#!/bin/sh\necho '0, NVIDIA H100, 9.0'\necho '1, NVIDIA A100, 8.0'\n")
+def mxnet_devices():
+    assert mx.cpu()  # skips without MXNet
+    return importlib.import_module("trainer.backends.mxnet.devices")
+
+
+def fake_nvidia_smi(monkeypatch, cards, driver):
+    Path("nvidia-smi").write_text(f"#!/bin/sh\ncase $1 in *driver_version) echo {driver};; *) {cards};; esac\n")
     Path("nvidia-smi").chmod(0o755)
     monkeypatch.setenv("PATH", f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
-    monkeypatch.setattr(devices, "is_cuda_build", lambda: False)
-    monkeypatch.setattr(devices, "visible_gpus", lambda: 0)
+
+
+@pytest.fixture
+def devices(monkeypatch):
+    """MXNet's CPU build, on a machine where PyTorch has no GPU to offer either."""
+    monkeypatch.setattr(module := mxnet_devices(), "is_cuda_build", lambda: False)
+    monkeypatch.setattr(module, "visible_gpus", lambda: 0)
+    monkeypatch.setattr(choice, "is_installed", lambda name: name == "mxnet")
+    return module
+
+
+@pytest.fixture
+def two_cards(monkeypatch, devices):
+    fake_nvidia_smi(monkeypatch, "echo '0, NVIDIA H100, 9.0'; echo '1, NVIDIA A100, 8.0'", "535.104.05")
 
 
 def test_doctor_names_the_cpu_build_and_a_card_that_is_too_new(mxtrain, two_cards):
@@ -33,9 +49,41 @@ def test_doctor_names_the_cpu_build_and_a_card_that_is_too_new(mxtrain, two_card
 
 
 def test_doctor_on_a_sound_machine(mxtrain, monkeypatch):
-    monkeypatch.setattr(cuda, "cards", list)
+    monkeypatch.setattr(cuda, "_query", lambda _: "")
     report = mxtrain("doctor").stdout
-    assert "1.9.1" in report and "DIST_KVSTORE" in report and "No problems" in report
+    assert all(f"{name} {importlib.metadata.version(name)}" in report for name in INSTALLED)
+    assert ("DIST_KVSTORE" in report and "MXNet (the default)" in report) == ("mxnet" in INSTALLED)
+    assert "No problems" in report
+
+
+@needs_torch
+def test_doctor_is_content_with_pytorch_alone_on_arm(mxtrain, monkeypatch):
+    monkeypatch.setattr(cuda, "_query", lambda _: "")
+    monkeypatch.setattr(choice, "is_installed", lambda name: name == "torch")
+    monkeypatch.setattr(platform, "machine", lambda: "arm64")
+    report = mxtrain("doctor").stdout
+    assert "no working wheel for ARM" in report and "PyTorch (MXNet is not installed)" in report
+    monkeypatch.setattr(choice, "is_installed", lambda _: False)
+    assert "pip install 'torch" in mxtrain("doctor", status=2).stdout
+
+
+def test_doctor_names_what_the_arm_wheel_lacks(mxtrain, devices, monkeypatch):
+    monkeypatch.setattr(platform, "machine", lambda: "aarch64")
+    assert "libarmpl_lp64_mp.so" in mxtrain("doctor", status=2).stdout
+
+
+def test_an_old_driver_gets_no_fused_kernels(mxtrain, devices, monkeypatch):
+    fake_nvidia_smi(monkeypatch, "exit 2", "470.57.02")  # it does not know `compute_cap` yet
+    monkeypatch.setattr(devices, "is_cuda_build", lambda: True)
+    monkeypatch.setattr(devices, "visible_gpus", lambda: 1)
+    assert "MXNET_USE_FUSION=0" in mxtrain("doctor").stdout
+    monkeypatch.setattr(cuda, "installed_builds", lambda: ["mxnet-cu112"])
+    monkeypatch.setattr(os, "environ", dict(os.environ))
+    cuda.avoid_fusion_on_old_drivers()
+    assert os.environ["MXNET_USE_FUSION"] == "0"
+    fake_nvidia_smi(monkeypatch, "exit 2", "418.87")
+    monkeypatch.setattr(devices, "visible_gpus", lambda: 0)
+    assert "418 is too old for CUDA 11" in mxtrain("doctor", status=2).stdout
 
 
 def test_gpus_that_were_asked_for_never_become_the_cpu(mxtrain, two_cards):
@@ -43,7 +91,7 @@ def test_gpus_that_were_asked_for_never_become_the_cpu(mxtrain, two_cards):
     assert "CPU build" in mxtrain("--config", write_config(), "--dry-run").stderr
 
 
-def test_auto_takes_the_usable_gpus_and_workers_share_them(two_cards, monkeypatch):
+def test_auto_takes_the_usable_gpus_and_workers_share_them(two_cards, devices, monkeypatch):
     monkeypatch.setattr(devices, "is_cuda_build", lambda: True)
     monkeypatch.setattr(devices, "visible_gpus", lambda: 2)
     assert devices.choose_devices("auto", Placement()) == [Device("gpu", 1)]
@@ -53,7 +101,7 @@ def test_auto_takes_the_usable_gpus_and_workers_share_them(two_cards, monkeypatc
     assert devices.choose_devices("gpu:0,1", Placement(local_rank=1, local_workers=2)) == [Device("gpu", 1)]
 
 
-def test_two_builds_and_a_new_numpy_stop_training(mxtrain, monkeypatch):
+def test_two_builds_and_a_new_numpy_stop_training(mxtrain, devices, monkeypatch):
     monkeypatch.setattr(cuda, "installed_builds", lambda: ["mxnet", "mxnet-cu112"])
     monkeypatch.setattr(importlib.metadata, "version", lambda _: "2.1.0")
     message = mxtrain("--config", write_config(), status=2).stderr
@@ -62,17 +110,23 @@ def test_two_builds_and_a_new_numpy_stop_training(mxtrain, monkeypatch):
 
 @pytest.mark.parametrize(
     ("library", "fix"),
-    [("libcuda.so.1", "NVIDIA driver"), ("libquadmath.so.0", "libquadmath0"), ("libcudnn.so.8", "MXTRAIN_GPU=1")],
+    [
+        ("libcuda.so.1", "NVIDIA driver"),
+        ("libquadmath.so.0", "libquadmath0"),
+        ("libcudnn.so.8", "MXTRAIN_GPU=1"),
+        ("libarmpl_lp64_mp.so", "PyTorch"),
+    ],
 )
-def test_a_missing_library_has_its_fix(library, fix):
+def test_a_missing_library_has_its_fix(library, fix, monkeypatch):
+    monkeypatch.setattr(diagnosis, "installation_faults", list)
     assert fix in diagnosis.explain_import_failure(OSError(f"{library}: cannot open shared object file"))
 
 
-def test_out_of_memory_points_at_the_batch_size(mxtrain, monkeypatch):
+def test_out_of_memory_points_at_the_batch_size(mxtrain, devices, monkeypatch):
     def fail(*_):
         raise mx.MXNetError("cudaMalloc retry failed: out of memory")
 
-    monkeypatch.setattr(MxnetLearner, "outputs", fail)
+    monkeypatch.setattr("trainer.backends.mxnet.learner.MxnetLearner.outputs", fail)
     assert "lower data.batch_size" in mxtrain("--config", write_config(), status=2).stderr
 
 
@@ -95,11 +149,13 @@ def test_the_thread_rule():
     assert thread_rule(10**6, cores=8, devices=1) == 1
 
 
+@needs_mxnet
 def test_the_thread_count_reaches_the_engines_own_thread():
     script = """
 from mxcompat.engine import mx
 from mxcompat.threads import set_threads
 import os
+import platform
 def convolve():
     mx.nd.Convolution(mx.nd.ones((32, 16, 32, 32)), mx.nd.ones((16, 16, 3, 3)), kernel=(3, 3), num_filter=16,
                       no_bias=True).wait_to_read()
@@ -119,7 +175,9 @@ def test_help_loads_no_engine():
 
 
 def needs_gpus(count):
-    return pytest.mark.skipif(devices.visible_gpus() < count, reason=f"needs {count} GPU(s)")
+    return pytest.mark.skipif(
+        "mxnet" not in INSTALLED or mxnet_devices().visible_gpus() < count, reason=f"needs {count} GPU(s)"
+    )
 
 
 @pytest.mark.gpu

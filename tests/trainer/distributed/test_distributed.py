@@ -11,6 +11,7 @@ import pytest
 
 import trainer
 from mxbase.errors import InputError
+from tests.helpers.frameworks import mx, needs_mxnet
 from tests.helpers.runs import (
     NOISY,
     assert_same_weights,
@@ -143,9 +144,68 @@ def test_the_scheduler_of_a_slurm_job_is_on_its_first_node(monkeypatch):
     Path("scontrol").write_text("#!/bin/sh\n[ \"$3\" = 'node[7-8]' ] && printf 'node7\\nnode8\\n'\n")
     Path("scontrol").chmod(0o755)
     monkeypatch.setenv("PATH", str(Path.cwd()))
+    monkeypatch.setattr(socket, "gethostbyname", lambda name: {"node7": "192.0.2.7"}.get(name, name))
     spread = cluster.Placement(4, 0, 0, 2)
     variables = cluster.service_variables(spread, {"SLURM_STEP_NODELIST": "node[7-8]", "SLURM_JOB_ID": "20005"})
-    assert (variables["DMLC_PS_ROOT_URI"], variables["DMLC_PS_ROOT_PORT"]) == ("node7", "9096")
+    assert (variables["DMLC_PS_ROOT_URI"], variables["DMLC_PS_ROOT_PORT"]) == ("192.0.2.7", "9096")
     with pytest.raises(InputError, match="DMLC_PS_ROOT_URI"):
         cluster.service_variables(spread, {})
     assert cluster.LOOPBACK.items() <= cluster.service_variables(cluster.Placement(2, 0, 0, 2), {}).items()
+
+
+def test_two_steps_of_a_job_and_two_mpiruns_get_different_ports():
+    both = cluster.Placement(2, 0, 0, 2)
+    steps = [{"SLURM_JOB_ID": "77", "SLURM_STEP_ID": str(step)} for step in range(500)]
+    assert len({cluster.meeting_point(both, step).port for step in steps}) == 500
+    runs = [{"OMPI_COMM_WORLD_SIZE": "2", "PMIX_NAMESPACE": name} for name in ("1354629121", "1354694657")]
+    first, second = (cluster.meeting_point(both, run).port for run in runs)
+    assert first != second and cluster.meeting_point(both, runs[0] | {"SLURM_STEP_ID": "3"}).port == first
+
+
+def test_a_machine_that_resolves_its_own_name_to_loopback_announces_its_real_address(monkeypatch):
+    monkeypatch.setattr(socket, "gethostbyname", lambda name: {"node7": "127.0.1.1"}.get(name, name))
+    given = {"DMLC_PS_ROOT_URI": "node7", "DMLC_NODE_HOST": "192.0.2.7"}
+    assert cluster.service_variables(cluster.Placement(4, 0, 0, 2), given)["DMLC_PS_ROOT_URI"] == "192.0.2.7"
+    alone = cluster.service_variables(cluster.Placement(2, 0, 0, 2), {"DMLC_PS_ROOT_URI": "node7"})
+    assert cluster.LOOPBACK.items() <= alone.items()
+
+
+def test_torchrun_comes_before_slurm():
+    torchrun = {"WORLD_SIZE": "8", "RANK": "5", "LOCAL_RANK": "1", "LOCAL_WORLD_SIZE": "4"}
+    slurm = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_PROCID": "1"}
+    assert cluster.find_placement(torchrun | slurm) == cluster.Placement(8, 5, 1, 4, True, True)
+    assert cluster.find_placement({"WORLD_SIZE": "2"} | slurm).rank == 1
+
+
+def srun(port, *flags, **variables):
+    """Two tasks that take themselves to be on two nodes, whose first is named localhost."""
+    Path("scontrol").write_text("#!/bin/sh\nprintf 'localhost\\nother\\n'\n")
+    Path("scontrol").chmod(0o755)
+    step = {"SLURM_STEP_NUM_TASKS": "2", "SLURM_STEP_NUM_NODES": "2", "SLURM_STEP_NODELIST": "node[7-8]"}
+    environment = {**os.environ, **step, **variables, "DMLC_PS_ROOT_PORT": port}
+    environment["PATH"] = f"{Path.cwd()}{os.pathsep}{environment['PATH']}"
+    command = [sys.executable, "-m", "trainer", "--backend", "mxnet", *flags]
+    tasks = [
+        subprocess.Popen(command, env=environment | {"SLURM_PROCID": rank}, stderr=subprocess.PIPE, text=True)
+        for rank in "01"
+    ]
+    return [(task.communicate(timeout=200)[1], task.returncode) for task in tasks]
+
+
+@needs_mxnet
+def test_under_slurm_a_host_name_is_resolved_and_valid_labels_are_counted_over_all_workers(mxtrain):
+    scores = mx.sym.FullyConnected(mx.sym.Variable("data"), num_hidden=3, name="fc")
+    options = {"normalization": "valid", "use_ignore": True, "ignore_label": 2, "name": "softmax"}
+    mx.sym.SoftmaxOutput(scores, **options).save("net-symbol.json")
+    config = write_config(model="net-symbol.json", optimizer={"learning_rate": 1})
+    results = srun(free_port(), "--config", config, "--run-dir", "run")
+    assert [status for _, status in results] == [0, 0], results
+    mxtrain("--config", config, "--backend", "mxnet", "--run-dir", "alone", "--set", "data.batch_size=16")
+    assert_same_weights(weights("alone", 3), weights("run", 3), 1e-5)
+
+
+@needs_mxnet
+def test_every_task_ends_when_the_scheduler_cannot_start():
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        first, second = srun(str(taken.getsockname()[1]), "--config", write_config(), MXTRAIN_START_TIMEOUT="6")
+    assert "the scheduler cannot listen" in first[0] and "has not formed" in second[0] and first[1] == second[1] == 1

@@ -11,6 +11,7 @@ import numpy as np
 
 from mxbase.components import Component
 from mxbase.errors import InputError
+from mxcompat import engine_log
 from mxcompat.engine import mx
 from mxcompat.environment import user_set_threads
 from mxcompat.threads import set_threads
@@ -32,6 +33,9 @@ class MxnetBackend:
     accept = staticmethod(symbols.accept)
     shapes = staticmethod(symbols.infer_shapes)
     join = staticmethod(team.joined)
+
+    def __init__(self) -> None:
+        engine_log.silence()
 
     def set_threads(self, devices: Sequence[Device], threads: int) -> None:
         if devices[0].kind == "cpu" and not user_set_threads():
@@ -57,8 +61,8 @@ class MxnetBackend:
             values[name] = array.asnumpy()
         return values
 
-    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str) -> Executor:
-        return MxnetExecutor(graph, weights, context_of(device), where)
+    def executor(self, graph: Graph, weights: Arrays, device: Device, where: str, folded: bool = True) -> Executor:
+        return MxnetExecutor(graph, weights, context_of(device), where, folded)
 
     def learner(self, training: Training) -> AbstractContextManager[Learner]:
         return contextlib.nullcontext(

@@ -25,7 +25,7 @@ def choose_devices(text: str, placement: Placement) -> list[Device]:
     if text.startswith("cpu"):
         return [Device("cpu", number) for number in device_numbers(text)]
     cards, count = cuda.cards(), visible_gpus()
-    faults = diagnosis.gpu_faults(cards, is_cuda_build(), count)
+    faults = diagnosis.gpu_faults(cards, is_cuda_build(), count, cuda.driver_version())
     usable = usable_gpus(cards, count)
     numbers = usable if text == "auto" else device_numbers(text)
     if missing := [number for number in numbers if number not in usable]:

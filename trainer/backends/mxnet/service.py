@@ -1,31 +1,66 @@
 """The scheduler and server roles, and the watch that ends a job when one of its processes has died."""
 
+import contextlib
 import ctypes
 import logging
 import os
 import signal
+import socket
+import subprocess
 import threading
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NoReturn
 
+from mxbase.errors import InputError
 from mxcompat import private
-from trainer.distributed.cluster import check_service_variables
+from trainer.distributed import cluster
 
 log = logging.getLogger("mxtrain")
 LOST_PEER = 1
 _EVERY_NODE = 7  # ps-lite's group of the scheduler, the servers and the workers
+_SECONDS_TO_START_TOGETHER, _SECONDS_TO_START_BY_HAND = 60, 600
 
 
-def create_kvstore(kind: str) -> Any:
-    """A distributed kvstore whose process sends heartbeats."""
+def create_kvstore(kind: str, started_together: bool) -> Any:
+    """A distributed kvstore whose process sends heartbeats. MXNet would wait for ever for the job to form."""
     from mxcompat.engine import mx
 
     os.environ.setdefault("PS_HEARTBEAT_INTERVAL", "1")
-    return mx.kv.create(kind)
+    seconds = _seconds(
+        "MXTRAIN_START_TIMEOUT", _SECONDS_TO_START_TOGETHER if started_together else _SECONDS_TO_START_BY_HAND
+    )
+    message = (
+        f"the job has not formed at {os.environ['DMLC_PS_ROOT_URI']}:{os.environ['DMLC_PS_ROOT_PORT']} after "
+        f"{seconds} s; check that the scheduler started and all machines reach it, or raise MXTRAIN_START_TIMEOUT"
+    )
+    deadline = threading.Timer(seconds, _end_process, [message])
+    deadline.start()
+    try:
+        return mx.kv.create(kind)
+    finally:
+        deadline.cancel()
+
+
+@contextlib.contextmanager
+def beside_worker(placement: cluster.Placement) -> Iterator[None]:
+    """Lead this worker to the scheduler. The first also starts it and the servers, and ends if one of them fails."""
+    variables = cluster.service_variables(placement)
+    services = cluster.start_services(variables) if placement.starts_servers and placement.rank == 0 else []
+    os.environ.update(variables, DMLC_ROLE="worker")
+    for number, process in enumerate(services):
+        name = f"server {number - 1}" if number else "the scheduler"
+        threading.Thread(target=_watch_service, args=(name, process), name=name, daemon=True).start()
+    yield
+    for process in services:
+        process.wait()
 
 
 def serve() -> None:
     """Be the scheduler or the server that `DMLC_ROLE` names, until the workers are done."""
-    check_service_variables()
+    cluster.check_service_variables()
+    os.environ.update(cluster.service_variables(cluster.Placement()))
+    if cluster.service_role() == "scheduler":
+        _check_listening(os.environ["DMLC_PS_ROOT_URI"], int(os.environ["DMLC_PS_ROOT_PORT"]))
     # With the role set, MXNet would serve from inside its own import, where nothing of ours can be unpickled.
     role = os.environ.pop("DMLC_ROLE")
     from mxcompat.engine import mx
@@ -34,7 +69,7 @@ def serve() -> None:
     # A cluster signals every process of a job, and the workers need the servers until they have saved.
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.SIG_IGN)
-    kvstore = create_kvstore("dist")
+    kvstore = create_kvstore("dist", started_together=False)
     watch_for_dead_peers(kvstore)
     logging.getLogger().addHandler(logging.NullHandler())  # or the server switches on debug logging
     mx.kvstore.kvstore_server.KVStoreServer(kvstore).run()
@@ -45,7 +80,7 @@ def watch_for_dead_peers(kvstore: Any) -> threading.Event:
 
     The scheduler sees workers and servers, and they see the scheduler: so one death ends them all in two rounds.
     """
-    patience = int(os.environ.get("MXTRAIN_HEARTBEAT_TIMEOUT", "8"))
+    patience = _seconds("MXTRAIN_HEARTBEAT_TIMEOUT", 8)
     engine, handle, finished = private.c_api(), kvstore.handle, threading.Event()
 
     def watch() -> None:
@@ -56,8 +91,35 @@ def watch_for_dead_peers(kvstore: Any) -> threading.Event:
                 return
             failed = engine.MXKVStoreGetNumDeadNode(handle, _EVERY_NODE, ctypes.byref(dead), patience)
             strikes = strikes + 1 if dead.value and not failed else 0
-        log.error("a process of this job has stopped answering, so the job ends; start it again with --resume")
-        os._exit(LOST_PEER)
+        _end_process("a process of this job has stopped answering, so the job ends; start it again with --resume")
 
     threading.Thread(target=watch, name="heartbeats", daemon=True).start()
     return finished
+
+
+def _watch_service(name: str, process: subprocess.Popen[Any]) -> None:
+    if status := process.wait():
+        _end_process(f"{name} died (status {status}), so the job ends; start it again with --resume")
+
+
+def _end_process(message: str) -> NoReturn:
+    """From any thread, while the main one waits inside MXNet."""
+    log.critical(message)  # workers but the first log nothing less
+    os._exit(LOST_PEER)
+
+
+def _check_listening(host: str, port: int) -> None:
+    """The scheduler would say only "bind failed"."""
+    try:
+        socket.create_server((host, port)).close()
+    except OSError as error:
+        raise InputError(
+            f"the scheduler cannot listen on {host}:{port} ({os.strerror(error.errno or 0)}); "
+            "set DMLC_PS_ROOT_PORT to a free port, and DMLC_PS_ROOT_URI to its machine, which is that of rank 0"
+        ) from None
+
+
+def _seconds(variable: str, default: int) -> int:
+    if not (text := os.environ.get(variable, str(default)).strip()).isdecimal() or not 0 < int(text) < 2**31:
+        raise InputError(f"the environment variable {variable} is {text!r}; set it to a whole number of seconds")
+    return int(text)

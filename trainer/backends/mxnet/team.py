@@ -1,7 +1,6 @@
 """A team whose sums go through MXNet's kvstore."""
 
 import contextlib
-import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -29,10 +28,10 @@ class KvstoreTeam(Team):
 class _Workers(KvstoreTeam):
     """Several processes around MXNet's parameter server."""
 
-    def __init__(self, kind: str, rank: int | None, compression: CompressionOptions | None) -> None:
-        super().__init__(kind, service.create_kvstore(kind))
+    def __init__(self, kind: str, placement: cluster.Placement, compression: CompressionOptions | None) -> None:
+        super().__init__(kind, service.create_kvstore(kind, placement.starts_servers))
         self.workers, self.compression = self.kvstore.num_workers, compression
-        self.rank = self.kvstore.rank if rank is None else rank
+        self.rank = self.kvstore.rank if placement.rank is None else placement.rank
         if compression:
             self.kvstore.set_gradient_compression(compression.model_dump())
         if self.asynchronous:
@@ -88,18 +87,12 @@ def joined(
     if not placement.distributed:
         yield KvstoreTeam(kind, mx.kv.create(kind) if len(devices) > 1 else None)
         return
-    services = []
-    if placement.starts_servers:
-        variables = cluster.service_variables(placement)
-        services = cluster.start_services(variables) if placement.rank == 0 else []
-        os.environ.update(variables, DMLC_ROLE="worker")
-    team = _Workers(kind, placement.rank, compression)
-    watch = service.watch_for_dead_peers(team.kvstore)
-    yield team
-    # Only after a clean end: closing waits for all the other workers, and one that failed must not wait for them.
-    mx.nd.waitall()
-    private.barrier(team.kvstore)
-    watch.set()
-    private.close_kvstore(team.kvstore)
-    for process in services:
-        process.wait()
+    with service.beside_worker(placement):
+        team = _Workers(kind, placement, compression)
+        watch = service.watch_for_dead_peers(team.kvstore)
+        yield team
+        # Only after a clean end: closing waits for all the other workers, and one that failed must not wait for them.
+        mx.nd.waitall()
+        private.barrier(team.kvstore)
+        watch.set()
+        private.close_kvstore(team.kvstore)
