@@ -19,7 +19,7 @@ from trainer.backends.torch.group import Group, Meeting, PeerLost, Seat, serve_s
 from trainer.backends.torch.optimizer import Rule
 from trainer.backends.torch.remote import Remote
 from trainer.backends.torch.replica import Recipe, Replica, Report
-from trainer.backends.torch.sums import Wanted
+from trainer.backends.torch.sums import wanted_by
 from trainer.backends.torch.team import Workers
 from trainer.distributed.addresses import LOOPBACK_ADDRESS
 from trainer.metrics.scorer import Scorer
@@ -121,7 +121,7 @@ class TorchLearner:
             return scorer.add(self._fetch(), batch.labels, batch.ids)
         if self._look_ahead:  # the devices are busy, and this process would only wait for them
             self._look_ahead()
-        wanted = [Wanted(each.name, each.kind, each.head, each.top_k) for each in scorer.measures]
+        wanted = wanted_by(scorer, full=len(batch.ids) == self._rows[-1].stop)
         own, *others = (len(batch.ids[rows]) for rows in self._rows)
         for remote, real in zip(self._remotes, others, strict=True):
             remote.ask("report", wanted, real, self._trained)

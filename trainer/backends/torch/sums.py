@@ -5,12 +5,15 @@ A sum is NaN where a score is, or where a label is no class. The host then score
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from symbols.graph import Head
+
+if TYPE_CHECKING:
+    from trainer.metrics.scorer import Scorer
 
 _SMALLEST_PROBABILITY = torch.finfo(torch.float32).tiny
 
@@ -22,6 +25,15 @@ class Wanted(NamedTuple):
     kind: str  # a metric's type, or `loss`
     head: Head
     top_k: int
+
+
+def wanted_by(scorer: "Scorer", full: bool) -> list[Wanted]:
+    """Those whose samples lie in the batch's order. In a `full` batch, the order of a plain sum does not matter."""
+    return [
+        Wanted(each.name, each.kind, each.head, each.top_k)
+        for each in scorer.measures
+        if not each.label_layout and (each.layout.is_plain or (full and each.kind == "loss" and not each.head.label))
+    ]
 
 
 class _Pair:
@@ -37,7 +49,9 @@ class _Pair:
 
     @property
     def holds_classes(self) -> bool:
-        return self.output.ndim > 1 and self.label.numel() == self.scores.shape[:-1].numel()
+        if self.output.ndim < 2 or self.head.operator == "LogisticRegressionOutput":  # whose labels are yes and no
+            return False
+        return self.label.numel() == self.scores.shape[:-1].numel()
 
     @functools.cached_property
     def truth(self) -> Tensor:
@@ -94,8 +108,8 @@ def _top_k(pair: _Pair, top_k: int) -> Tensor:
     return pair.counted(((scores > own) | ((scores == own) & lower)).sum(-1) < top_k)
 
 
-def _overlaps(pair: _Pair, _: int) -> Tensor:
-    """Each class's intersection, and its union. `bincount` would wait for the host."""
+def _tallies(pair: _Pair, _: int) -> Tensor:
+    """For each class: how often it was rightly guessed, guessed, and true. `bincount` would wait for the host."""
     lanes = 256  # so that few of a GPU's threads add to one number at a time
     lane = torch.arange(pair.truth.numel(), device=pair.truth.device) % lanes
 
@@ -104,7 +118,13 @@ def _overlaps(pair: _Pair, _: int) -> Tensor:
         return table.index_add_(0, classes.reshape(-1) * lanes + lane, weights.reshape(-1)).view(-1, lanes).sum(1)
 
     both = count(pair.truth, pair.weights * (pair.guesses == pair.truth))
-    return torch.stack([both, count(pair.truth, pair.weights) + count(pair.guesses, pair.weights) - both])
+    return torch.stack([both, count(pair.guesses, pair.weights), count(pair.truth, pair.weights)])
+
+
+def _overlaps(pair: _Pair, top_k: int) -> Tensor:
+    """Each class's intersection, and its union."""
+    both, guessed, true = _tallies(pair, top_k)
+    return torch.stack([both, guessed + true - both])
 
 
 def _logistic_loss(pair: _Pair, _: int) -> Tensor:
@@ -117,6 +137,7 @@ Summing = Callable[[_Pair, int], Tensor]
 _OF_CLASSES: dict[str, Summing] = {
     **dict.fromkeys(("accuracy", "pixel_accuracy"), _accuracy),
     **dict.fromkeys(("cross_entropy", "SoftmaxOutput"), lambda pair, _: pair.cross_entropy),
+    **dict.fromkeys(("precision", "recall", "f1", "balanced_accuracy"), _tallies),
     "top_k_accuracy": _top_k,
     "mean_iou": _overlaps,
 }

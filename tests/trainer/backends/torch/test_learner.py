@@ -13,7 +13,7 @@ from trainer.backends.torch import gradients
 from trainer.backends.torch.flat import Layout
 from trainer.backends.torch.learner import recipe_for
 from trainer.backends.torch.replica import Replica
-from trainer.backends.torch.sums import Wanted
+from trainer.backends.torch.sums import wanted_by
 from trainer.metrics.scorer import DEFAULT_METRICS, Scorer
 
 BATCHES = [batch(1), batch(2), batch(3), batch(4), batch(5, real=3)]
@@ -71,9 +71,7 @@ def test_a_whole_step_reads_no_value_on_the_host():
     """The meta device has no values, so any attempt raises."""
     setup = training(network(batch_norm=True, dropout=0.5, normalization="valid"), accumulate=2)
     replica = Replica(setup.graph, recipe_for(setup), torch.device("meta"))
-    wanted = [
-        Wanted(each.name, each.kind, each.head, 1) for each in Scorer(DEFAULT_METRICS, setup.graph.heads).measures
-    ]
+    wanted = wanted_by(Scorer(DEFAULT_METRICS, setup.graph.heads), full=True)
     for finish in (replica.accumulate, lambda: replica.reduce(2)):
         replica.stage(BATCHES[0].data | BATCHES[0].labels)
         replica.forward_backward(None)

@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from symbols.graph import Head
-from trainer.backends.torch.sums import Wanted, device_sums
+from trainer.backends.torch.sums import device_sums, wanted_by
 from trainer.metrics.scorer import MetricOptions, Scorer
 
-OF_CLASSES = ["accuracy", {"type": "top_k_accuracy", "top_k": 2}, "cross_entropy", "mean_iou"]
+OF_CLASSES = ["accuracy", {"type": "top_k_accuracy", "top_k": 2}, "cross_entropy", "mean_iou", "f1"]
 # The head's operator and options, its output's shape, its label's, and the metrics.
 CASES = {
     "classes": ("SoftmaxOutput", {}, (6, 4), (6,), OF_CLASSES),
@@ -28,7 +28,7 @@ def case(name):
 
 
 def on_device(scorer, outputs, labels, real, device="cpu"):
-    wanted = [Wanted(each.name, each.kind, each.head, each.top_k) for each in scorer.measures]
+    wanted = wanted_by(scorer, real == 6)
     tensors = [{name: torch.tensor(array).to(device) for name, array in each.items()} for each in (outputs, labels)]
     return device_sums(wanted, *tensors, real)
 
@@ -58,3 +58,9 @@ def test_a_label_that_is_no_class_spoils_every_sum(wrong):
     scorer, outputs, labels = case("classes")
     labels["label"][3] = wrong
     assert all(each.isnan().any() for each in on_device(scorer, outputs, labels, 6).values())
+
+
+def test_the_classes_of_a_sigmoid_are_left_to_the_host():
+    scorer = Scorer([MetricOptions(type="f1")], [Head("out_output", "LogisticRegressionOutput", "label")])
+    sums = on_device(scorer, {"out_output": np.full((6, 1), 0.7, "f")}, {"label": np.zeros(6, "f")}, 6)
+    assert list(sums) == ["loss/out"]
