@@ -4,20 +4,23 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import yaml
+from mxcompat.environment import usable_cores
 
+HERE = Path(__file__).parent
 MXTRAIN = [sys.executable, "-m", "trainer"]
+# Left alone, MXNet uses half the cores, and OpenBLAS's threads compete with it for those.
+TUNED_THREADS = {"OMP_NUM_THREADS": str(usable_cores()), "OPENBLAS_NUM_THREADS": "1", "MXNET_SUBGRAPH_VERBOSE": "0"}
+_TUNING = ("OMP_", "MXNET_", "OPENBLAS_NUM", "DNNL_", "ONEDNN_", "MKL_")
 
 
 def start(command: list[Any], folder: Path, **variables: str) -> subprocess.Popen[str]:
-    """Without any of this shell's thread or engine settings."""
-    plain = {
-        name: value for name, value in os.environ.items() if not name.startswith(("OMP_", "MXNET_", "OPENBLAS_NUM"))
-    }
+    """Without any of this shell's thread or engine settings, and with this checkout as mxtrain."""
+    plain = {name: value for name, value in os.environ.items() if not name.startswith(_TUNING)}
+    plain["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     return subprocess.Popen(
         list(map(str, command)), cwd=folder, env=plain | variables, stdout=subprocess.PIPE, text=True
     )
@@ -32,19 +35,26 @@ def output_of(command: list[Any], folder: Path, **variables: str) -> str:
     return output
 
 
-def write_config(folder: Path, model: str, shape: tuple[int, ...], batch_size: int, steps: int, **rest: Any) -> str:
-    """A config of two epochs on random images, with default monitoring and checkpoints."""
-    labels = np.arange(batch_size * steps) % 10
-    images = np.random.default_rng(0).integers(0, 200, (len(labels), *shape), np.uint8)
-    np.savez(folder / model, data=images + (5 * labels).astype(np.uint8)[:, None, None, None], label=labels)
-    source = {"type": "array", "path": f"{model}.npz", "mean": 122, "std": 60}
-    if model == "resnet":
-        source |= {"pad": 4, "rand_crop": True, "rand_mirror": True}
-    config = {"epochs": 2, "model": model, "data": {"batch_size": batch_size, "train": source}, **rest}
-    (folder / f"{model}.yaml").write_text(yaml.safe_dump(config))
-    return f"{model}.yaml"
+def script(name: str, *arguments: Any) -> list[Any]:
+    """The command of one of the baselines."""
+    return [sys.executable, HERE / name, *arguments]
+
+
+def overrides(*settings: str) -> list[str]:
+    return [part for setting in settings for part in ("--set", setting)]
+
+
+def train(arguments: list[Any], folder: Path, **variables: str) -> Path:
+    """The folder of a new, finished run."""
+    run = Path(tempfile.mkdtemp(dir=folder))
+    output_of([*MXTRAIN, *arguments, "--run-dir", run], folder, **variables)
+    return run
+
+
+def last_epoch(run: Path) -> dict[str, Any]:
+    return dict(json.loads((run / "metrics.jsonl").read_text().splitlines()[-1]))
 
 
 def last_rate(run: Path) -> float:
     """The samples a second of a run's last epoch."""
-    return float(json.loads((run / "metrics.jsonl").read_text().splitlines()[-1])["samples_per_second"])
+    return float(last_epoch(run)["samples_per_second"])

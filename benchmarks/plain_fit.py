@@ -1,12 +1,10 @@
-"""Stock `Module.fit` on one batch over and over; prints images/s. Arguments: SYMBOL STEPS BATCH C H W."""
+"""Stock `Module.fit` on one batch over and over; prints images/s. Arguments: NETWORK STEPS BATCH C H W."""
 
 import sys
 import time
 
-import numpy as np
-
-np.bool = bool  # type: ignore[attr-defined]
-import mxnet as mx  # noqa: E402
+from benchmarks import plain_symbols
+from benchmarks.plain_symbols import mx
 
 steps, *shape = map(int, sys.argv[2:])
 
@@ -27,11 +25,11 @@ def note_time(progress: mx.model.BatchEndParam) -> None:
 
 
 times: list[float] = []
-mx.mod.Module(mx.sym.load(sys.argv[1])).fit(
+mx.mod.Module(getattr(plain_symbols, sys.argv[1])()).fit(
     OneBatch(),
     num_epoch=1,
     initializer=mx.init.Xavier("gaussian", "in", 2),
-    optimizer_params={"learning_rate": 0.001, "momentum": 0.9},
+    optimizer_params={"learning_rate": 0.001, "momentum": 0.9, "wd": 1e-4},
     batch_end_callback=note_time,
 )
 print(steps * shape[0] / (times[1] - times[0]))

@@ -1,4 +1,7 @@
-"""ResNet-50 in a hand-written loop that repeats one batch; prints images/s. Arguments: DEVICE DTYPE STEPS BATCH."""
+"""ResNet-50 in a hand-written loop that repeats one batch; prints images/s.
+
+Arguments: DEVICE DTYPE STEPS BATCH [predict].
+"""
 
 import sys
 import time
@@ -42,12 +45,14 @@ network = resnet50().to(device, memory_format=torch.channels_last)
 images = torch.randn(rows, 3, 224, 224).to(device, memory_format=torch.channels_last)
 labels = torch.arange(rows, device=device) % 1000
 optimizer = torch.optim.SGD(network.parameters(), 0.001, 0.9, weight_decay=1e-4, nesterov=True, fused=True)
+network.train(sys.argv[5:] != ["predict"])
 for step in range(warm_up + steps):
     optimizer.zero_grad()
-    with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+    with torch.autocast(device, dtype, enabled=dtype != torch.float32), torch.set_grad_enabled(network.training):
         loss = functional.cross_entropy(network(images), labels, label_smoothing=0.1)
-    loss.backward()
-    optimizer.step()
+    if network.training:
+        loss.backward()
+        optimizer.step()
     if step == warm_up - 1:
         loss.item()  # waits for the device
         began = time.perf_counter()

@@ -1,4 +1,4 @@
-"""The same networks in eager PyTorch, channels-last; prints images/s. Arguments: MODEL STEPS BATCH C H W."""
+"""An eager PyTorch loop that repeats one batch; prints images/s. Arguments: NETWORK DTYPE STEPS BATCH C H W."""
 
 import sys
 import time
@@ -36,14 +36,17 @@ def layers(model: str) -> list[nn.Module]:
     return [*conv_bn(3, 16), nn.ReLU(True), *units, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(64, 10)]
 
 
-steps, *shape = map(int, sys.argv[2:])
+dtype = getattr(torch, sys.argv[2])
+steps, *shape = map(int, sys.argv[3:])
 network = nn.Sequential(*layers(sys.argv[1])).to(memory_format=torch.channels_last)
 images, labels = torch.randn(shape).contiguous(memory_format=torch.channels_last), torch.arange(shape[0]) % 10
-optimizer = torch.optim.SGD(network.parameters(), lr=0.001, momentum=0.9)
+optimizer = torch.optim.SGD(network.parameters(), lr=0.001, momentum=0.9, weight_decay=1e-4)
 for step in range(3 + steps):
     if step == 3:
         began = time.perf_counter()
     optimizer.zero_grad()
-    functional.cross_entropy(network(images), labels).backward()
+    with torch.autocast("cpu", torch.bfloat16, enabled=dtype == torch.bfloat16):
+        loss = functional.cross_entropy(network(images), labels)
+    loss.backward()
     optimizer.step()
 print(steps * shape[0] / (time.perf_counter() - began))

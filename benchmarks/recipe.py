@@ -1,4 +1,4 @@
-"""What each recipe option does to `cifar_resnet.yaml`, on a split of CIFAR-10's training set alone.
+"""What each change does to a CIFAR-10 config, scored on a split of the training set. The test set is never opened.
 
 python -m benchmarks.recipe data/cifar10/train.rec
 """
@@ -8,21 +8,16 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-import numpy as np
-
-import trainer
-from benchmarks.command import MXTRAIN, output_of
-from iterators.records.record_set import RecordSet
+from benchmarks.command import last_epoch, overrides, train
+from benchmarks.training import copy_some
 from mxcompat.environment import usable_cores
 
-HELD_OUT = 10_000
 CHANGES = (
     "seed=0",
     "seed=1",
     "weight_averaging={}",
     "augment.cutout=8",
     "augment.mixup=0.2",
-    "model.zero_init_gamma=true",
     "optimizer.type=sgd",
     "label_smoothing=0",
 )
@@ -31,30 +26,22 @@ CHANGES = (
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("records", type=Path, help="train.rec, from `mxtrain prepare cifar10`")
-    parser.add_argument("--samples", type=int, default=4000, help="how many to train on")
-    parser.add_argument("--epochs", type=int, default=20)
+    parser.add_argument("--config", default="cifar_resnet.yaml", help="a packaged config, or an absolute path")
+    parser.add_argument("--samples", type=int, default=5000, help="how many to use, of which a fifth is held out")
+    parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE", help="for every run; repeatable")
     parser.add_argument("--changes", nargs="+", default=CHANGES, metavar="KEY=VALUE", help="a run for each")
-    arguments = parser.parse_args()
-    records = RecordSet([arguments.records])
-    held_out, rest = np.split(np.random.default_rng(0).permutation(len(records)), [HELD_OUT])
+    args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(usable_cores()) as pool:
         folder = Path(scratch)
-        (folder / "train.rec").write_bytes(records.copy(rest[: arguments.samples]))
-        (folder / "held_out.rec").write_bytes(records.copy(held_out))
-        # Only the last epoch counts, so none is validated.
-        common = ["data.dataset=null", "data.root=.", "data.val=null", f"epochs={arguments.epochs}"]
+        copy_some(args.records, args.samples, folder / "train.rec")
+        split = ["data.dataset=null", "data.root=.", "data.val=null", "data.val_split=0.2", "data.val_split_seed=0"]
 
-        def train(change: str) -> Path:
-            run = Path(tempfile.mkdtemp(dir=folder))
-            flags = [part for setting in (*common, change) for part in ("--set", setting)]
-            output_of(
-                [*MXTRAIN, "--config", "cifar_resnet.yaml", "--run-dir", run, *flags], folder, OMP_NUM_THREADS="1"
-            )
-            return run
+        def accuracy(change: str) -> float:
+            run = train(["--config", args.config, *overrides(*split, *args.set, change)], folder, OMP_NUM_THREADS="1")
+            return float(last_epoch(run)["val"]["accuracy"])
 
-        for change, run in zip(arguments.changes, list(pool.map(train, arguments.changes)), strict=True):
-            scores = trainer.evaluate(run, folder / "held_out.rec")
-            print(f"{change:<32}accuracy {scores['accuracy']:.3f}", flush=True)
+        for change, figure in zip(args.changes, pool.map(accuracy, args.changes), strict=True):
+            print(f"{change:<32}accuracy {figure:.3f}", flush=True)
 
 
 if __name__ == "__main__":
