@@ -1,8 +1,9 @@
 """Kills training runs with SIGKILL at random moments, resumes them, and checks that nothing was lost.
 
-Usage: python scripts/soak.py [KILLS]. The network is tiny and saves every other step, so many kills land in a save.
+The network is tiny and saves every other step, so many kills land in a save.
 """
 
+import argparse
 import json
 import random
 import subprocess
@@ -38,14 +39,14 @@ def curve(run: Path) -> list[object]:
     return [(row["epoch"], row["step"], row["train"], row["val"]) for row in rows]
 
 
-def soak(folder: Path, kills: int) -> None:
+def soak(folder: Path, kills: int, backend: str) -> None:
     labels = np.arange(60) % 3
     images = np.random.default_rng(0).normal(size=(60, 1, 8, 8)) + labels[:, None, None, None]
     np.savez(folder / "data", data=images, label=labels)
-    (folder / "soak.yaml").write_text(CONFIG)
-    start(folder, "whole").communicate()
+    (folder / "soak.yaml").write_text(f"{CONFIG}backend: {backend}\n")
+    output, _ = start(folder, "whole").communicate()
     expected, last = curve(folder / "whole"), f"model-{EPOCHS:04d}.params"
-    assert len(expected) == EPOCHS
+    assert len(expected) == EPOCHS, output
     moments, killed, in_a_save, finished, epochs_seen = random.Random(0), 0, 0, 0, 0
     while True:
         run = folder / f"run{finished}"
@@ -70,5 +71,16 @@ def soak(folder: Path, kills: int) -> None:
             return
 
 
-with tempfile.TemporaryDirectory() as scratch:
-    soak(Path(scratch), int(sys.argv[1]) if len(sys.argv) > 1 else 100)
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("kills", nargs="?", type=int, default=100, help="how many (default: 100)")
+    parser.add_argument("--backend", choices=("auto", "mxnet", "torch"), default="auto")
+    args = parser.parse_args()
+    if args.kills < 1:
+        parser.error("give at least one kill")
+    with tempfile.TemporaryDirectory() as scratch:
+        soak(Path(scratch), args.kills, args.backend)
+
+
+if __name__ == "__main__":
+    main()
