@@ -283,7 +283,7 @@ class _Maker:
             return mx.sym.L2Normalization(net, eps=1e-2, mode=self.pick("instance", "channel", "spatial"))
         if kind == "layer" and self.shape(net)[1] > 2:
             return mx.sym.LayerNorm(net, axis=1, eps=1e-2, name=self.name("norm"))
-        size = self.pick(3, 5)
+        size = min(self.pick(3, 5), self.shape(net)[1] - 1 | 1)
         if not self.exact:
             return mx.sym.LRN(net, nsize=size, alpha=0.5, beta=0.75, knorm=2)
         squares = mx.sym.expand_dims(net * net, 1)

@@ -134,7 +134,7 @@ def check_without_mkldnn():
     window = {"kernel": (3, 3), "pad": (1, 1), "stride": (2, 2), "num_filter": 2}
     wanted = mx.nd.Deconvolution(mx.nd.array(values["data"]), mx.nd.array(spread), **window).asnumpy()
     np.testing.assert_allclose(infer(dilated, values), wanted, atol=1e-5)
-    recurrent = mx.sym.RNN(mx.sym.Variable("data"), state_size=4, num_layers=1, mode="gru", state_outputs=True)
+    recurrent = mx.sym.RNN(mx.sym.Variable("data"), state_size=4, num_layers=2, mode="gru", state_outputs=True)
     assert not faults_of(mx.sym.MakeLoss(recurrent[1]), data=(3, 3, 5))
     leaky = between_convolutions(lambda x: mx.sym.LeakyReLU(x, slope=-0.5))
     assert not faults_of(leaky, data=(2, 3, 4, 4))

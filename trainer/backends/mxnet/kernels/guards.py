@@ -50,6 +50,7 @@ def _other_guards(graph: Graph, target: Target) -> list[_Row]:
     blocks = mkldnn and any(node.op in _CONVOLUTIONS.split() for node in graph.layers)  # nothing else makes them
     return [
         (True, recurrent.with_real_dropout, "RNN"),
+        (backward and target.on_cpu and not mkldnn, recurrent.layer_by_layer, "RNN"),
         (True, formulas.softmax_activation, "SoftmaxActivation"),
         (backward, formulas.prelu, "LeakyReLU"),
         (backward, formulas.selu, "LeakyReLU"),

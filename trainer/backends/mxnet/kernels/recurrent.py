@@ -1,4 +1,4 @@
-"""Dropout between the layers of an RNN. MKLDNN leaves it out, and cuDNN draws it from a seed that cannot be set."""
+"""Guards for an RNN of several layers."""
 
 from symbols.graph import Link
 from trainer.backends.mxnet.kernels.editing import Layer
@@ -7,10 +7,18 @@ _GATES = {"rnn_relu": 1, "rnn_tanh": 1, "gru": 3, "lstm": 4}
 
 
 def with_real_dropout(layer: Layer) -> list[Link] | None:
-    """One RNN for each layer, on its part of the packed parameters, with Dropout between them."""
+    """MKLDNN leaves out the dropout between layers, and cuDNN draws it from a seed that cannot be set."""
+    return layer_by_layer(layer) if layer.node.get("p") else None
+
+
+def layer_by_layer(layer: Layer) -> list[Link] | None:
+    """One RNN for each layer, on its part of the packed parameters.
+
+    MXNet's own GRU also needs this: unless its input has a gradient, it hands none down from layer to layer.
+    """
     node = layer.node
     depth, size, rate = node.get("num_layers"), node.get("state_size"), node.get("p", 0)
-    if not rate or depth == 1 or not layer.rank or node.get("projection_size"):
+    if depth == 1 or not layer.rank or node.get("projection_size"):
         return None
     directions = 2 if node.get("bidirectional") else 1
     rows = directions * _GATES[node.get("mode")] * size
@@ -21,7 +29,7 @@ def with_real_dropout(layer: Layer) -> list[Link] | None:
     for level, count in enumerate(weight_counts):
         first_weight, first_bias = sum(weight_counts[:level]), sum(weight_counts) + level * 2 * rows
         parts = [layer.cut(packed, 0, first, first + n) for first, n in ((first_weight, count), (first_bias, 2 * rows))]
-        if level:
+        if level and rate:
             data = layer.add("Dropout", data, p=rate, cudnn_off=True)
         own_states = [layer.cut(state, 0, level * directions, (level + 1) * directions) for state in states]
         data, *ends = layer.again(data, layer.join(parts, 0), *own_states, num_layers=1, p=0).node.links
