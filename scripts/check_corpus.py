@@ -57,7 +57,7 @@ def seeded_values(graph: Graph, inputs: Shapes) -> Arrays:
     def value(name: str, shape: Shape) -> np.ndarray:
         if name in graph.labels and shape[2:] == (5,):  # objects: a class and a box
             return np.concatenate(
-                [np.zeros((*shape[:2], 1)), rng.uniform(0, 0.4, (*shape[:2], 4)) + [0, 0, 0.5, 0.5]], 2
+                [np.zeros((*shape[:2], 1)), rng.uniform(0, 0.4, (*shape[:2], 4)) + np.repeat([0, 0.5], 2)], 2
             )
         if name in graph.labels:
             return (
@@ -78,7 +78,7 @@ def seeded_values(graph: Graph, inputs: Shapes) -> Arrays:
 def smallest(graph: Graph, inputs: Shapes) -> Shapes:
     """The smallest images that the graph takes."""
     for side in SMALL_SIDES:
-        if len(inputs["data"] if "data" in inputs else ()) == 4 and side < inputs["data"][2] == inputs["data"][3]:
+        if len(inputs.get("data", ())) == 4 and side < inputs["data"][2] == inputs["data"][3]:
             with contextlib.suppress(InputError):
                 TORCH.shapes(graph, small := inputs | {"data": (*inputs["data"][:2], side, side)}, "the symbol")
                 return small

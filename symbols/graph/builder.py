@@ -101,7 +101,7 @@ def arange(
     name: str | None = None,
     dtype: Any = None,
 ) -> Symbol:
-    options = {"start": start, "stop": stop, "step": step, "repeat": repeat, "infer_range": infer_range}
+    options: dict[str, Any] = {"start": start, "stop": stop, "step": step, "repeat": repeat, "infer_range": infer_range}
     return layer("_arange", **options, name=name, dtype=dtype or "float32")
 
 

@@ -109,12 +109,14 @@ _NORMALIZATIONS = ("null", "batch", "valid")
 # fmt: off
 CASES = {
     "Convolution": _of("image", "Convolution", kernel=(3, 2), num_filter=3, stride=(2, 1), pad=(1, 0)),
-    "Convolution groups": _of("image", "Convolution", kernel=(2, 2), num_filter=4, num_group=2, dilate=(2, 2), no_bias=True),
+    "Convolution groups": _of("image", "Convolution", kernel=(2, 2), num_filter=4, num_group=2, dilate=(2, 2),
+        no_bias=True),
     "Convolution 1d": _of("cube", "Convolution", kernel=(3,), num_filter=2, pad=(1,)),
     "Convolution 3d": lambda s, v: s.Convolution(v("video", 1, 2, 3, 3, 3), kernel=(1, 2, 2), num_filter=2),
     "Deconvolution": _of("image", "Deconvolution", kernel=(3, 3), num_filter=2, stride=(2, 2), pad=(1, 1), adj=(1, 1),
                          num_group=2, no_bias=False),
-    "Deconvolution target": _of("image", "Deconvolution", kernel=(3, 3), num_filter=1, stride=(2, 2), target_shape=(10, 11)),
+    "Deconvolution target": _of("image", "Deconvolution", kernel=(3, 3), num_filter=1, stride=(2, 2),
+        target_shape=(10, 11)),
     "FullyConnected": _of("cube", "FullyConnected", num_hidden=3),
     "FullyConnected last axis": _of("cube", "FullyConnected", num_hidden=3, flatten=False, no_bias=True),
     "Embedding": _of("index", "Embedding", input_dim=5, output_dim=2),
@@ -137,7 +139,8 @@ CASES = {
     "LayerNorm channels": _of("image", "LayerNorm", axis=1),
     "InstanceNorm": _of("image", "InstanceNorm"),
     "GroupNorm": _of("image", "GroupNorm", num_groups=2),
-    **{f"L2Normalization {mode}": _of("image", "L2Normalization", mode=mode) for mode in ("instance", "channel", "spatial")},
+    **{f"L2Normalization {mode}": _of("image", "L2Normalization", mode=mode)
+        for mode in ("instance", "channel", "spatial")},
     "LRN": _of("image", "LRN", nsize=3, alpha=0.5),
     **{f"Pooling {kind} {name}": _of("image", "Pooling", pool_type=kind, **options)
        for kind in ("max", "avg", "sum") for name, options in _POOLS.items()},
@@ -149,7 +152,8 @@ CASES = {
     "AdaptiveAvgPooling2D": lambda s, v: s.contrib.AdaptiveAvgPooling2D(v.image, output_size=(2, 4)),
     "UpSampling": _of("ties", "UpSampling", scale=2, sample_type="nearest"),
     **{f"UpSampling {mode}": lambda s, v, mode=mode: s.UpSampling(
-        v("small", 2, 2, 2, 2), v.ties, scale=2, sample_type="nearest", multi_input_mode=mode) for mode in ("concat", "sum")},
+        v("small", 2, 2, 2, 2), v.ties, scale=2, sample_type="nearest", multi_input_mode=mode)
+        for mode in ("concat", "sum")},
     **{f"UpSampling bilinear {scale}": lambda s, v, scale=scale: s.UpSampling(
         v("small", 2, 2, 2, 2), scale=scale, sample_type="bilinear", num_filter=2, num_args=2) for scale in (2, 3)},
     "BilinearResize2D": lambda s, v: s.contrib.BilinearResize2D(v.image, height=7, width=4),
@@ -157,7 +161,8 @@ CASES = {
     "BilinearResize2D like": lambda s, v: s.contrib.BilinearResize2D(v.image, v.ties, mode="like", align_corners=False),
     **{f"Activation {kind}": _of("ties", "Activation", act_type=kind)
        for kind in ("relu", "sigmoid", "tanh", "softrelu", "softsign")},
-    **{f"LeakyReLU {kind}": _of("cube", "LeakyReLU", act_type=kind) for kind in ("leaky", "prelu", "elu", "selu", "gelu")},
+    **{f"LeakyReLU {kind}": _of("cube", "LeakyReLU", act_type=kind)
+        for kind in ("leaky", "prelu", "elu", "selu", "gelu")},
     "hard_sigmoid": _of("ties", "hard_sigmoid"),
     "softmax": _of("cube", "softmax", axis=1, temperature=2.0),
     "softmax length": lambda s, v: s.softmax(v("rows", 2, 4), s.cast(v.lengths, "int32"), use_length=True),
@@ -166,10 +171,13 @@ CASES = {
     "Dropout": _of("cube", "Dropout", p=0),
 
     **{f"SoftmaxOutput {how} {ignore}": _softmax(lambda v: v.scores, "classes", normalization=how, use_ignore=ignore,
-                                                 grad_scale=0.5) for how in _NORMALIZATIONS for ignore in (False, True)},
-    **{f"SoftmaxOutput pixels {how}": _softmax(lambda v: v("maps", 2, 3, 4, 5), "pixels", multi_output=True, use_ignore=True,
+                                                 grad_scale=0.5) for how in _NORMALIZATIONS
+        for ignore in (False, True)},
+    **{f"SoftmaxOutput pixels {how}": _softmax(lambda v: v("maps", 2, 3, 4, 5), "pixels", multi_output=True,
+        use_ignore=True,
                                                normalization=how, smooth_alpha=0.1) for how in _NORMALIZATIONS},
-    **{f"SoftmaxOutput steps {how}": _softmax(lambda v: v("words", 2, 3, 5), "steps", preserve_shape=True, use_ignore=True,
+    **{f"SoftmaxOutput steps {how}": _softmax(lambda v: v("words", 2, 3, 5), "steps", preserve_shape=True,
+        use_ignore=True,
                                               normalization=how) for how in _NORMALIZATIONS},
     "SoftmaxOutput smooth": _softmax(lambda v: v.scores, "classes", smooth_alpha=0.2),
     "SoftmaxOutput strays": _softmax(lambda v: v.scores, "strays"),
@@ -180,7 +188,8 @@ CASES = {
         v.cube, v("target", 2, 3, 4), grad_scale=2) for kind in ("Linear", "MAE", "Logistic")},
     **{f"SVMOutput {linear}": lambda s, v, linear=linear: s.SVMOutput(v("rows", 2, 4), v.lengths, use_linear=linear,
        margin=0.5, regularization_coefficient=2) for linear in (False, True)},
-    **{f"MakeLoss {how}": _of("image", "MakeLoss", normalization=how, grad_scale=3, valid_thresh=0.2) for how in _NORMALIZATIONS},
+    **{f"MakeLoss {how}": _of("image", "MakeLoss", normalization=how, grad_scale=3, valid_thresh=0.2)
+        for how in _NORMALIZATIONS},
     "MakeLoss one axis": lambda s, v: s.MakeLoss(v("vector", 4), normalization="batch"),
     "make_loss": _of("cube", "make_loss"),
     "CTCLoss": lambda s, v: s.CTCLoss(v.series, v.text),
@@ -227,9 +236,11 @@ CASES = {
     "gather_nd": lambda s, v: s.gather_nd(v.cube, v.places),
     "one_hot": _of("index", "one_hot", depth=5, on_value=3, off_value=-1),
     "where": lambda s, v: s.Group([s.where(v.ties, v.other_ties, v.ties * 2), s.where(v.flags, v.ties, v.other_ties)]),
-    **{op: lambda s, v, op=op: s.Group([getattr(s, op)(v.series, v.lengths, use_sequence_length=True), getattr(s, op)(v.series)])
+    **{op: lambda s, v, op=op: s.Group([getattr(s, op)(v.series, v.lengths, use_sequence_length=True), getattr(s,
+        op)(v.series)])
        for op in ("SequenceMask", "SequenceLast", "SequenceReverse")},
-    "SequenceMask batch first": lambda s, v: s.SequenceMask(v.cube, v.lengths, use_sequence_length=True, axis=1, value=-2),
+    "SequenceMask batch first": lambda s, v: s.SequenceMask(v.cube, v.lengths, use_sequence_length=True, axis=1,
+        value=-2),
     "SequenceLast batch first": lambda s, v: s.SequenceLast(v.cube, v.lengths, use_sequence_length=True, axis=1),
 
     "arithmetic": lambda s, v: s.Group([(2 - v.cube) * v.cube / (v.cube**2 + 1), 3 / (abs(v.cube) + 1) - -v.cube % 0.7,
@@ -244,14 +255,17 @@ CASES = {
     **{f"{op} halves": _of("halves", op) for op in ("round", "rint", "fix")},
     "div_sqrt_dim": lambda s, v: s.contrib.div_sqrt_dim(v.cube),
     "clip": _of("ties", "clip", a_min=0, a_max=6),
-    **{op: lambda s, v, op=op: s.Group([getattr(s, op)(v.cube if op == "prod" else v.ties, **each) for each in _REDUCTIONS])
+    **{op: lambda s, v, op=op: s.Group([getattr(s, op)(v.cube if op == "prod" else v.ties, **each)
+        for each in _REDUCTIONS])
        for op in ("sum", "mean", "max", "min", "prod", "nansum")},
     "norm": lambda s, v: s.Group([s.norm(v.cube), s.norm(v.cube, ord=1, axis=1, keepdims=True)]),
     "argmax": lambda s, v: s.Group([s.argmax(v.ties, axis=1), s.argmin(v.cube, axis=-1, keepdims=True)]),
-    "constants": lambda s, v: s.Group([s.arange(1, 4, 0.5, repeat=2), s.arange(3), s.ones((2, 1)), s.full((2,), 3), v.row * 2]),
+    "constants": lambda s, v: s.Group([s.arange(1, 4, 0.5, repeat=2), s.arange(3), s.ones((2, 1)), s.full((2,), 3),
+        v.row * 2]),
 
     "MultiBoxPrior": lambda s, v: s.Group(
-        [_anchors(s, v), s.contrib.MultiBoxPrior(v.ties, sizes=(0.9,), clip=True, steps=(0.2, 0.3), offsets=(0.1, 0.6))]),
+        [_anchors(s, v), s.contrib.MultiBoxPrior(v.ties, sizes=(0.9,), clip=True, steps=(0.2, 0.3), offsets=(0.1,
+        0.6))]),
     "MultiBoxDetection": _detections(threshold=0.3),
     "MultiBoxDetection top": _detections(nms_topk=9, force_suppress=True, nms_threshold=0.2, clip=False),
     "MultiBoxTarget": _targets(),

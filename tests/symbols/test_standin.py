@@ -33,7 +33,8 @@ def net(num_classes, **_):
     x = S.concat(left * right, S.maximum(0, left), S.Pooling(left, (1, 1)), dim=1).get_internals()["concat0_output"]
     channels = x.infer_shape(data=(1, 3, 8, 8))[1][0][1]
     head = S.FullyConnected(S.Variable("features"), num_hidden=channels * num_classes, bias=None, lr_mult=3)
-    return S.Group([S.SoftmaxOutput(head(features=x.flatten()), name="softmax"), S.BlockGrad(S.random.normal(shape=(2,)))])
+    noise = S.BlockGrad(S.random.normal(shape=(2,)))
+    return S.Group([S.SoftmaxOutput(head(features=x.flatten()), name="softmax"), noise])
 """
 
 

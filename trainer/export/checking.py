@@ -67,7 +67,7 @@ class Source:
         def sizes(batches: list[Arrays], name: str) -> list[Shape]:
             return list(zip(*(batch[name].shape for batch in batches), strict=True))
 
-        meanings = {}
+        meanings: dict[Shape, str] = {}
         for name, shape in self.shapes.items():
             axes = sizes(self.trials, name)
             if len(shape) == 3:
@@ -92,9 +92,8 @@ class Source:
                 ours = wanted[end.name].astype(np.float64)
                 difference, size = _difference(theirs, ours, end.node in ranked), float(np.abs(ours).max())
                 if not difference <= TOLERANCE * size:
-                    raise InputError(
-                        f"{what}'s {end.name} {theirs.shape} differs from {self.title}'s {ours.shape} by {difference:.3g}"
-                    )
+                    found = f"{what}'s {end.name} {theirs.shape}"
+                    raise InputError(f"{found} differs from {self.title}'s {ours.shape} by {difference:.3g}")
                 largest, relative = max(largest, difference), max(relative, difference / (size or 1))
         return {"max_difference": largest, "relative_difference": relative, "checked_against": self.title}
 

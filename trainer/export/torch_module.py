@@ -38,7 +38,7 @@ def export_torch(
 
     source = Source(checkpoint, epoch, symbol, shape, output, backend)
     network, weights_file = source.network, out.with_suffix(".safetensors")
-    if weights_file.resolve() == network.checkpoint.weights.resolve():
+    if network.checkpoint.weights and weights_file.resolve() == network.checkpoint.weights.resolve():
         raise InputError(f"--out {out} would overwrite {weights_file}, which it is made from; choose another name")
     preprocessing, mean_images = _preprocessing(network.info, network.inputs)
     notes = {
@@ -63,7 +63,8 @@ def export_torch(
 
 def _preprocessing(info: DataInfo, inputs: list[str]) -> tuple[dict[str, Any], Weights]:
     """A note for each input that has any, and the mean images, which are too large for the source."""
-    notes, images = {}, {}
+    notes: dict[str, Any] = {}
+    images: Weights = {}
     for name, steps in info.preprocessing.items():
         if name in inputs:
             notes[name] = {"input": FORMULA, **dataclasses.asdict(steps), "mean_image": None}

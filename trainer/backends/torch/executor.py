@@ -100,7 +100,7 @@ class TorchExecutor:
             infer_shapes(self._program.graph, known, self._where)
             self._fitting.add(key)
         dtype = self._dtype(arrays)
-        tensors = {name: torch.from_numpy(np.require(array, requirements="CW")) for name, array in arrays.items()}
+        tensors = {name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in arrays.items()}
         return {name: self._placed(tensor).to(dtype) for name, tensor in tensors.items()}
 
     def _placed(self, tensor: Tensor) -> Tensor:

@@ -152,13 +152,14 @@ class _Writer:
         notes = {**notes, **({"LAYER_NAMES": self._renamed} if self._renamed else {})}
         constants = "\n".join(f"{key} = {self._wrapped(value, len(key) + 3)}" for key, value in notes.items())
         result = "Tensor" if len(self._graph.ends) == 1 else "tuple[Tensor, ...]"
+        parameters = ", ".join(["self", *(f"{each}: Tensor" for each in arguments.values())])
         net = "\n".join(
             [
                 "class Net(nn.Module):",
                 "    def __init__(self) -> None:",
                 *(f"        {line}" for line in ["super().__init__()", *self._declarations]),
                 "",
-                f"    def forward({', '.join(['self', *(f'{each}: Tensor' for each in arguments.values())])}) -> {result}:",
+                f"    def forward({parameters}) -> {result}:",
                 *(f"        {line}" for line in body),
             ]
         )
@@ -211,7 +212,7 @@ class _Writer:
             return self._weights[argument][1] if isinstance(argument, Name) and argument in self._weights else None
 
         module = module_for(part, stored, len(self._shapes.get(node.inputs[0], ())) if node.inputs else 0)
-        return module and (module, (self._show(module.constructor), module.reads))
+        return (module, (self._show(module.constructor), module.reads)) if module else None
 
     def _count(self, node: Node, part: Call) -> Call:
         if found := self._module(node, part):

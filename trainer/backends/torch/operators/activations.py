@@ -1,6 +1,6 @@
 """Activations, softmax and dropout."""
 
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import torch
@@ -10,7 +10,7 @@ from torch import Tensor
 from trainer.backends.torch.operators.expression import TRAINING, Expression, call
 from trainer.backends.torch.operators.rules import Ints, rule
 
-_PLAIN = {"sigmoid": torch.sigmoid, "tanh": torch.tanh, "softrelu": F.softplus, "softsign": F.softsign}
+_PLAIN: dict[str, Any] = {"sigmoid": torch.sigmoid, "tanh": torch.tanh, "softrelu": F.softplus, "softsign": F.softsign}
 Float = Literal[None, "float16", "float32", "float64"]
 
 

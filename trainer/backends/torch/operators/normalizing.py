@@ -58,11 +58,13 @@ def batch_norm(
         return F.batch_norm(x, mean, variance, weight, bias, training, 1 - momentum, eps)
     weight = torch.ones_like(bias) if weight is None else weight
     if torch.compiler.is_compiling():
-        y, *measured = torch.native_batch_norm(x, weight, bias, None, None, True, 0.0, eps)
+        y, batch_mean, inverse_deviation = torch.native_batch_norm(x, weight, bias, None, None, True, 0.0, eps)
     else:  # the function behind F.batch_norm, which picks cuDNN where that is faster
         use_cudnn = x.is_cuda and torch.backends.cudnn.enabled
-        y, *measured = torch._batch_norm_impl_index(x, weight, bias, None, None, True, 0.0, eps, use_cudnn)
-    moments.append((mean, variance, measured[0].detach(), measured[1].detach()))
+        y, batch_mean, inverse_deviation = torch._batch_norm_impl_index(
+            x, weight, bias, None, None, True, 0.0, eps, use_cudnn
+        )[:3]
+    moments.append((mean, variance, batch_mean.detach(), inverse_deviation.detach()))
     return y
 
 

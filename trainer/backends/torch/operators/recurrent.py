@@ -42,7 +42,7 @@ def recurrent(
     """The outputs of all steps, then the last states."""
     weights = unpack_recurrent(packed, mode, x.shape[2], size, layers, directions)
     states = [state.expand(layers * directions, x.shape[1], size).to(x.dtype).contiguous() for state in states]
-    function = {"lstm": torch.lstm, "gru": torch.gru, "rnn_relu": torch.rnn_relu, "rnn_tanh": torch.rnn_tanh}[mode]
+    function = getattr(torch, mode)
     first = states if mode == "lstm" else states[0]
     return tuple(function(x, first, weights, True, layers, dropout, training, directions == 2, False))
 
