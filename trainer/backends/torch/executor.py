@@ -45,22 +45,21 @@ class TorchExecutor:
         channels_last: bool = False,
         folded: bool = True,
     ) -> None:
-        self._program, self._device, self._where, self._channels_last = (
-            Program(graph, where),
-            device,
-            where,
-            channels_last,
-        )
-        self._weights = {name: torch.from_numpy(np.array(weights[name])) for name in graph.variables if name in weights}
-        self._inputs = [name for name in graph.variables if name not in self._weights]
-        self._folds = folded
+        self._program = Program(graph, where)
+        self._device, self._where, self._channels_last = device, where, channels_last
+        arrays = {name: np.asarray(weights[name]) for name in graph.variables if name in weights}
+        self._is_double = all(array.dtype == np.float64 for array in arrays.values())
+        dtype = np.float64 if self._is_double else np.float32
+        # Borrowed, since most executors only infer: a pass in training mode copies them when it is first asked for.
+        self._weights = {name: torch.from_numpy(np.require(each, dtype, ["C", "W"])) for name, each in arrays.items()}
+        self._inputs = [name for name in graph.variables if name not in arrays]
         self._fitting: set[tuple[object, ...]] = set()
-        self._is_double = all(weight.dtype == torch.float64 for weight in self._weights.values())
-        self._weights = {name: weight.to(self._dtype({})) for name, weight in self._weights.items()}
+        has_norms = any(node.op in BATCH_NORMS for node in graph.layers)
+        self._inference = self._folded() if folded and has_norms else (self._program, self._on_device)
 
     def forward(self, inputs: Arrays, training: bool = False, seed: int | None = None, share: int = 0) -> Weights:
         given = self._fed(inputs)
-        program, weights = self._folded if self._folds and not training else (self._program, self._on_device)
+        program, weights = (self._program, self._on_device) if training else self._inference
         with torch.no_grad(), self._seeded(seed, share):
             outputs = program(weights | given, training).outputs
         return dict(zip(self._program.graph.outputs, map(_array, outputs), strict=True))
@@ -77,12 +76,11 @@ class TorchExecutor:
 
     @cached_property
     def _on_device(self) -> dict[str, Tensor]:
-        return {name: self._placed(weight) for name, weight in self._weights.items()}
+        return {name: self._placed(weight, copy=True) for name, weight in self._weights.items()}
 
-    @cached_property
     def _folded(self) -> tuple[Program, dict[str, Tensor]]:
         graph, weights = fold_batch_norms(self._program.graph, self._weights)
-        return Program(graph, self._where), {name: self._placed(weight) for name, weight in weights.items()}
+        return Program(graph, self._where), {name: self._placed(weights.pop(name), copy=True) for name in list(weights)}
 
     def _dtype(self, inputs: Arrays) -> torch.dtype:
         is_double = self._is_double and (self._weights or all(each.dtype == np.float64 for each in inputs.values()))
@@ -103,9 +101,9 @@ class TorchExecutor:
         tensors = {name: torch.from_numpy(np.require(array, requirements=["C", "W"])) for name, array in arrays.items()}
         return {name: self._placed(tensor).to(dtype) for name, tensor in tensors.items()}
 
-    def _placed(self, tensor: Tensor) -> Tensor:
+    def _placed(self, tensor: Tensor, copy: bool = False) -> Tensor:
         layout = torch.channels_last if self._channels_last and tensor.dim() == 4 else torch.preserve_format
-        return tensor.to(self._device, memory_format=layout)
+        return tensor.to(self._device, memory_format=layout, copy=copy)
 
     @contextlib.contextmanager
     def _seeded(self, seed: int | None, share: int) -> Iterator[None]:
@@ -139,6 +137,8 @@ def fold_batch_norms(graph: Graph, weights: Mapping[str, Tensor]) -> tuple[Graph
         if layer.op != "Convolution" or not all(link.node.is_variable and link.name in tensors for link in links):
             return None
         gamma, beta, mean, variance, kernel, *bias = (tensors[link.name] for link in links)
+        if any(each.shape != kernel.shape[:1] for each in (gamma, beta, mean, variance, *bias)):
+            return None  # the check of shapes will name it
         factor = (1 if norm.get("fix_gamma") else gamma.double()) / (variance.double() + norm.get("eps")).sqrt()
         shift = beta + factor * ((bias[0] if bias else 0) - mean.double())
         kernel = kernel * factor.to(kernel).reshape(-1, *[1] * (kernel.dim() - 1))
