@@ -13,6 +13,7 @@ from symbols.graph import Graph, Shape, Trait
 from symbols.graph.node import Node
 
 _REDUCING = ("sum", "mean", "max", "min", "prod", "nansum", "nanprod", "norm", "argmax", "argmin")
+_OF_THE_BATCH = ("softmax_cross_entropy", "_contrib_MultiBoxPrior")
 _DROPPING = ("SliceChannel", "SequenceLast", "pick")  # they may drop the axis that they work along
 
 
@@ -29,29 +30,42 @@ class Layout:
         """Whether each sample's values lie together, in the batch's order."""
         return self.axis == 0 and self.repeats == 1
 
-    def real(self, output: np.ndarray, real: int, shares: Sequence[int], samples_first: bool = False) -> np.ndarray:
-        """The output of a batch of just the first `real` samples, from the devices' outputs joined along axis 0.
+    def joined(self, parts: Sequence[np.ndarray], shares: Sequence[int]) -> np.ndarray:
+        """The output of a whole batch, from those of its parts with `shares` samples each."""
+        if self.is_plain:
+            return np.concatenate(parts)
+        return self._from_samples(np.concatenate([*map(self._by_sample, parts, shares)]))
 
-        `samples_first` reorders it so that it lines up with a label from the data.
-        """
-        batch = sum(shares)
+    def real(self, output: np.ndarray, real: int, batch: int, samples_first: bool = False) -> np.ndarray:
+        """The output of just the first `real` samples. `samples_first` lines it up with a label from the data."""
         if self.axis is None or (self.is_plain and len(output) % batch):
             return output[: len(output) * bool(real)]
         if self.is_plain:
             return output[: len(output) // batch * real]
-        parts = np.split(output, len(shares) if self.axis else np.cumsum(shares[:-1], dtype=int) * len(output) // batch)
-        before, after = parts[0].shape[: self.axis], parts[0].shape[self.axis + 1 :]
-        size = parts[0].shape[self.axis] // shares[0]  # measured now, since sequences may vary in length
-        inner = size if self.repeats == 1 else self.rows
-        spread = [
-            part.reshape(*before, size // inner, share, inner, *after)
-            for part, share in zip(parts, shares, strict=True)
-        ]
-        samples = np.moveaxis(np.concatenate(spread, self.axis + 1), self.axis + 1, 0)[:real]
+        samples = self._by_sample(output, batch)[:real]
         if not samples_first:
-            return np.moveaxis(samples, 0, self.axis + 1).reshape(*before, real * size, *after)
+            return self._from_samples(samples)
+        before, size, after = output.shape[: self.axis], output.shape[self.axis] // batch, output.shape[self.axis + 1 :]
         kept = (real, *before, *([size] if size > 1 else [])) if self.axis else (real * size,)
         return samples.reshape(*kept, *after)
+
+    def _by_sample(self, output: np.ndarray, batch: int) -> np.ndarray:
+        """As (samples, the axes before ours, repeats, rows, the axes after)."""
+        assert self.axis is not None
+        size = output.shape[self.axis] // batch  # measured now, since sequences may vary in length
+        rows = size if self.repeats == 1 else self.rows
+        spread = output.reshape(*output.shape[: self.axis], size // rows, batch, rows, *output.shape[self.axis + 1 :])
+        return np.moveaxis(spread, self.axis + 1, 0)
+
+    def _from_samples(self, samples: np.ndarray) -> np.ndarray:
+        assert self.axis is not None
+        spread = np.moveaxis(samples, 0, self.axis + 1)
+        before, ours, after = (
+            spread.shape[: self.axis],
+            spread.shape[self.axis : self.axis + 3],
+            spread.shape[self.axis + 3 :],
+        )
+        return spread.reshape(*before, math.prod(ours), *after)
 
 
 def trace_layouts(graph: Graph, shapes: Mapping[str, Shape], fed: Collection[str], batch: int) -> dict[str, Layout]:
@@ -77,7 +91,7 @@ def _carried(node: Node, layout: Layout, before: Shape, after: Shape, batch: int
     if (axis := _moved_axis(node, layout.axis, len(before), len(after))) is None:
         return Layout(None)
     if axis >= len(after) or after[axis] % (batch * layout.rows):
-        return Layout()
+        return Layout(None if after[0] == 1 else 0)  # a lone row is for the whole batch
     if node.op in ("Concat", "SliceChannel", "tile") or layout.repeats > 1:
         return Layout(axis, after[axis] // (batch * layout.rows), layout.rows)
     return Layout(axis, 1, after[axis] // batch)
@@ -99,6 +113,8 @@ def _reshaped(slower: int, shape: Shape, batch: int) -> Layout:
 
 def _moved_axis(node: Node, axis: int, rank: int, new_rank: int) -> int | None:
     """What becomes of an input's axis; None if it is summed away."""
+    if node.op in _OF_THE_BATCH:
+        return None
     if node.op == "transpose":
         return [each % rank for each in node.get("axes") or reversed(range(rank))].index(axis)
     if node.op == "SwapAxis":

@@ -35,7 +35,7 @@ class Scorer:
         outputs: Outputs | None = None,
     ) -> None:
         binder = Binder(heads, outputs, ignore_label)
-        self._class_names, self._shares = class_names, outputs.shares if outputs else ()
+        self._class_names, self._batch_size = class_names, sum(outputs.shares) if outputs else 0
         self._losses = binder.losses()
         self._metrics: list[Measure | UserMeasure] = []
         # The defaults are for classifiers; other models simply go without them.
@@ -48,12 +48,10 @@ class Scorer:
         names = [measure.name for measure in self._metrics]
         if clashes := [name for name in names if names.count(name) > 1 or name in ("loss", "samples")]:
             raise InputError(f"the name {clashes[0]} is taken; give the metric another `name`")
-        self._built_in = [*self._losses, *(each for each in self._metrics if isinstance(each, Measure))]
+        self.measures = [*self._losses, *(each for each in self._metrics if isinstance(each, Measure))]
         self._users = [each for each in self._metrics if isinstance(each, UserMeasure)]
-        # Those that a device may add up for itself: samples come first, and the label is the data's.
-        self.measures = [each for each in self._built_in if each.layout.is_plain and not each.label_layout]
-        read = [each.head.output for each in self._built_in] + [name for each in self._users for name in each.layouts]
-        read += [str(each.head.label) for each in self._built_in if each.label_layout]
+        read = [each.head.output for each in self.measures] + [name for each in self._users for name in each.layouts]
+        read += [str(each.head.label) for each in self.measures if each.label_layout]
         # Internal outputs that `add` needs beside the heads'.
         self.extra_outputs = [name for name in dict.fromkeys(read) if name not in {head.output for head in heads}]
         self.sums: dict[str, np.ndarray] = {}
@@ -67,20 +65,20 @@ class Scorer:
             else bool(each.code.metric.higher_is_better)
             for each in self._metrics
         }
-        prefixes = filter(None, map(_class_prefix, self._built_in))
+        prefixes = filter(None, map(_class_prefix, self.measures))
         of_classes = {f"{prefix}/{name}": True for prefix in prefixes for name in self._class_names}
         return {**metrics, **dict.fromkeys(self._loss_names(), False), **of_classes}
 
     @property
     def labels(self) -> set[str]:
         """The labels that `add` needs."""
-        ours = {each.head.label for each in self._built_in if each.head.label and not each.label_layout}
+        ours = {each.head.label for each in self.measures if each.head.label and not each.label_layout}
         return ours | {name for each in self._users for name in listed(each.label) if name not in each.layouts}
 
     def definitions(self) -> dict[str, str]:
         """For each key of `sums`, a text that differs whenever something else is summed under that name."""
         texts = {"samples": "samples"}
-        for each in self._built_in:
+        for each in self.measures:
             kind = f"top_{each.top_k}_accuracy" if each.kind == "top_k_accuracy" else each.kind
             head = each.head
             texts[each.name] = f"{kind} of {head.output} against {head.label}, ignoring {head.ignore_label}"
@@ -96,7 +94,7 @@ class Scorer:
         pairs: dict[tuple[str, str | None, str], Pair] = {}
         loss = 0.0
         with np.errstate(all="ignore"):
-            for measure in self._built_in:
+            for measure in self.measures:
                 head, sums = measure.head, ready.get(measure.name) if ready else None
                 if (key := (head.output, head.label, head.operator)) not in pairs and sums is None:
                     pairs[key] = self._pair(measure, outputs, labels, ids)
@@ -130,7 +128,7 @@ class Scorer:
         """A row for each class: its value of each metric that has one, and in `samples` how often it was true."""
         rows: dict[str, dict[str, float]] = {}
         counts: dict[str, float] = {}
-        for measure in self._built_in:
+        for measure in self.measures:
             if (prefix := _class_prefix(measure)) and measure.name in self.sums:
                 for name, value in self._class_values(measure)[1].items():
                     rows.setdefault(name, {})[prefix] = value
@@ -139,29 +137,28 @@ class Scorer:
                     counts = dict(zip(self._classes(len(true)), np.nan_to_num(true).astype(int).tolist(), strict=True))
         return {name: row | ({"samples": counts[name]} if name in counts else {}) for name, row in rows.items()}
 
-    def _shares_of(self, outputs: Arrays, labels: Arrays) -> Sequence[int]:
-        if len(self._shares) > 1 or (self._shares and not labels):
-            return self._shares
-        return [len(next(iter((labels or outputs).values())))]
+    def _rows(self, outputs: Arrays, labels: Arrays) -> int:
+        """Of the batch, filling included."""
+        return self._batch_size if self._batch_size and not labels else len(next(iter((labels or outputs).values())))
 
     def _pair(self, measure: Measure, outputs: Arrays, labels: Arrays, ids: np.ndarray) -> Pair:
-        head, shares, real = measure.head, self._shares_of(outputs, labels), len(ids)
+        head, rows, real = measure.head, self._rows(outputs, labels), len(ids)
         if measure.label_layout:  # the loss pairs the two as they lie
-            label = measure.label_layout.real(outputs[str(head.label)], real, shares)
-            return Pair(head, measure.layout.real(outputs[head.output], real, shares), label, ids)
-        output = measure.layout.real(outputs[head.output], real, shares, samples_first=True)
+            label = measure.label_layout.real(outputs[str(head.label)], real, rows)
+            return Pair(head, measure.layout.real(outputs[head.output], real, rows), label, ids)
+        output = measure.layout.real(outputs[head.output], real, rows, samples_first=True)
         return Pair(head, output, labels[head.label][:real] if head.label else None, ids)
 
     def _users_sums(self, measure: UserMeasure, outputs: Arrays, labels: Arrays, real: int) -> np.ndarray:
-        shares = self._shares_of(outputs, labels)
+        rows = self._rows(outputs, labels)
         # A worker whose batch is all filling still needs sums of the right shape, and users expect no empty arrays.
-        shown = real or sum(shares)
+        shown = real or rows
 
         def arrays(names: str | tuple[str, ...] | None) -> Any:
             if not isinstance(names, str):
                 return names and [arrays(name) for name in names]
             layout = measure.layouts.get(names)
-            values = layout.real(outputs[names], shown, shares) if layout else labels[names][:shown]
+            values = layout.real(outputs[names], shown, rows) if layout else labels[names][:shown]
             return np.array(values, np.float32 if values.dtype == np.float16 else None)  # a copy, theirs to change
 
         sums = measure.code.sums(arrays(measure.output), arrays(measure.label), self.sums.get(measure.name))

@@ -6,6 +6,7 @@ import pytest
 from symbols.graph import builder as sym
 from trainer.backends.choice import load_backend
 from trainer.backends.devices import Device
+from trainer.backends.outputs import OutputMerger
 from trainer.metrics.outputs import Outputs
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions, Scorer
 
@@ -39,11 +40,16 @@ NETWORKS = {
 
 
 def run(backend, graph, batch, shares):
-    """As a learner does: each device's rows, joined along the first axis."""
+    """As a learner does: each device's rows, merged."""
     executor = load_backend(backend).executor(graph, {}, Device("cpu", 0), "the model")
     parts = zip(*(np.split(batch[name], np.cumsum(shares[:-1], dtype=int)) for name in batch), strict=True)
     results = [executor.forward(dict(zip(batch, part, strict=True))) for part in parts]
-    return {name: np.concatenate([each[name] for each in results]) for name in graph.outputs}
+    known = {name: (shares[0], *values.shape[1:]) for name, values in batch.items()}
+    merger = OutputMerger(graph, load_backend(backend).shapes(graph.internals, known, "the model"), known, shares[0])
+    parts = {name: [each[name] for each in results] for name in graph.outputs}
+    return {
+        name: merger.merge(at, parts[name], shares) if shares[1:] else parts[name][0] for at, name in enumerate(parts)
+    }
 
 
 def batch_of(samples):
@@ -56,11 +62,11 @@ def batch_of(samples):
 def test_filling_is_cut_from_the_right_axis(backend, name):
     graph = NETWORKS[name]().graph
     (output,) = graph.outputs
-    for shares, real in (([4], 3), ([4, 4], 5)):
+    for shares, real in (([4], 3), ([4, 3], 5)):
         layout = Outputs(graph, load_backend(backend).shapes, INPUTS, shares).layout(output)
         full = run(backend, graph, {"data": batch_of(sum(shares))["data"]}, shares)[output]
         alone = run(backend, graph, {"data": batch_of(real)["data"]}, [real])[output]
-        np.testing.assert_allclose(layout.real(full, real, shares), alone, atol=1e-6)
+        np.testing.assert_allclose(layout.real(full, real, sum(shares)), alone, atol=1e-6)
 
 
 def results_of(backend, graph, metrics, shares, real):
@@ -89,5 +95,5 @@ def test_a_loss_that_reorders_its_label_is_reported(backend, shares):
 def test_an_output_that_is_no_loss_and_a_loss_over_the_whole_batch(backend):
     boxes = sym.MakeLoss(sym.exp(DATA, name="exp"), grad_scale=0, name="boxes")
     penalty = sym.MakeLoss(sym.mean(DATA, axis=0, name="mean"), name="penalty")
-    results = results_of(backend, sym.Group([boxes, penalty]).graph, DEFAULT_METRICS, [4], 1)
+    results = results_of(backend, sym.Group([boxes, penalty]).graph, DEFAULT_METRICS, [3, 1], 1)
     assert results == pytest.approx({"loss": batch_of(4)["data"].mean()})
