@@ -1,5 +1,6 @@
 """Which batch sizes a graph takes. Some have theirs written in, and some lose an axis at a batch of 1."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -32,7 +33,7 @@ def find_batching(
         nonlocal graph
         batch = {name: (size, *shape) for name, shape in samples.items()}
         try:
-            graph, shapes = fitted(graph, {**weights, **batch}, where, infer)
+            graph, shapes = fitted(graph, {**weights, **batch}, where, with_sizes_checked(infer))
         except InputError as error:
             errors.append(error)
             return None
@@ -55,6 +56,20 @@ def find_batching(
         raise errors[0]
     size = max(fits, key=lambda size: len(rows_of((size, fits[size]))))
     return Batching(graph, samples, size, size, fits[size], rows_of((size, fits[size])))
+
+
+def with_sizes_checked(infer: InferShapes) -> InferShapes:
+    """MXNet lets a Reshape with no -1 change the number of values, and then reads past the end of its input."""
+
+    def checked(graph: Graph, known: Mapping[str, Shape], where: str) -> dict[str, Shape]:
+        shapes = infer(graph, known, where)
+        for node in (node for node in graph.layers if node.op == "Reshape"):
+            before, after = shapes.get(node.inputs[0].name), shapes.get(node.links[0].name)
+            if before and after and math.prod(before) != math.prod(after):
+                raise InputError(f"{where} does not fit its input: layer {node.name} reshapes {before} to {after}")
+        return shapes
+
+    return checked
 
 
 def _same_network(graph: Graph, first: Mapping[str, Shape], second: Mapping[str, Shape]) -> bool:

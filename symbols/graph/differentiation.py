@@ -18,7 +18,7 @@ def with_losses_on(
     """
     detected, known = detections(graph), set(computable)
     outside = graph.reached_from(
-        lambda node: node in detected or (node.name not in shapes if node.is_variable else Link(node).name not in known)
+        lambda node: node in detected or Link(node).name not in (known if node.inputs else shapes)
     )
     borders = [*graph.ends, *(link for node in graph.layers if node in outside for link in node.inputs)]
     ends, slopes = [], dict[str, Shape]()

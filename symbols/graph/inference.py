@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import replace
 
 from symbols.graph.graph import Graph
-from symbols.graph.meanings import origin, output_meanings  # noqa: F401
+from symbols.graph.meanings import origin
 from symbols.graph.node import Link, Node
 from symbols.graph.operators import Trait
 

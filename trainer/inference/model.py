@@ -10,7 +10,7 @@ from mxbase.errors import InputError, match_globs
 from mxbase.text_table import shape_text
 from symbols.graph import Graph, Shape
 from symbols.graph.acceptance import blocked, first_refusal, surveyed
-from symbols.graph.batches import Batching, find_batching
+from symbols.graph.batches import Batching, find_batching, with_sizes_checked
 from symbols.graph.fitting import fitted
 from symbols.graph.inference import for_inference, usable_outputs, with_pooling_of
 from symbols.graph.meanings import output_meanings
@@ -30,7 +30,7 @@ class SavedModel:
     """Computes the `layers` that match, and with `final` the network's own outputs too. It needs no labels.
 
     `flag` is what errors call `layers`. `with_labels` also computes what does need them, and a run's losses;
-    `as_trained` does so with the very operators of training.
+    `as_trained` does so with the very operators of training, and so rounds as it did.
     A weight that the checkpoint lacks is an error, where MXNet would fill it with zeros.
     """
 
@@ -56,6 +56,8 @@ class SavedModel:
         self.meanings = output_meanings(self.trained)
         self.labels = label_names(self.trained, self.info, self._stored)
         self._whole = self.trained.internals if as_trained else for_inference(self.trained.internals)
+        self._infer = with_sizes_checked(self.backend.shapes)
+        self._folded = not as_trained
         self._blocked = blocked(self._whole, self._refusals)
         self._pooling_is_open = any(node.early and node.op == "Pooling" for node in self._whole.layers)
         if not quiet and (epoch := describe_epoch(checkpoint)):
@@ -104,7 +106,7 @@ class SavedModel:
         """Every shape that follows from the inputs' (with their batch axis), once the weights are seen to fit."""
         self._settle_pooling(shapes)
         try:
-            self.graph, found = fitted(self.graph, {**self._weight_shapes, **shapes}, self.where, self.backend.shapes)
+            self.graph, found = fitted(self.graph, {**self._weight_shapes, **shapes}, self.where, self._infer)
         except InputError:
             self._blame_weights(shapes)
             raise
@@ -116,7 +118,8 @@ class SavedModel:
         if self._executor is None or shapes != self._checked:
             self.check_shapes(shapes)
             self._checked = shapes
-        self._executor = self._executor or self.backend.executor(self.graph, self.weights, self.device, self.where)
+        if self._executor is None:
+            self._executor = self.backend.executor(self.graph, self.weights, self.device, self.where, self._folded)
         return self._executor.forward(data)
 
     @property
@@ -167,7 +170,7 @@ class SavedModel:
             names = usable_outputs(self._whole, self.labels)
             whole = Graph(link for link in map(self._whole.links.__getitem__, names) if link.node not in self._blocked)
             with contextlib.suppress(InputError):  # the part may take sizes that the whole does not
-                whole, _ = fitted(whole, {**self._weight_shapes, **shapes}, self.where, self.backend.shapes)
+                whole, _ = fitted(whole, {**self._weight_shapes, **shapes}, self.where, self._infer)
                 self._whole, self.graph = with_pooling_of(whole, self._whole), with_pooling_of(whole, self.graph)
 
     def _blame_weights(self, shapes: Mapping[str, Shape]) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from mxbase.errors import InputError
-from symbols.graph import Graph, Shape, Trait
+from symbols.graph import Graph, Link, Shape, Trait
 from symbols.graph.acceptance import blocked, surveyed
 from symbols.graph.inference import for_inference, usable_outputs, with_pooling_of
 from trainer.backends.choice import TITLES, choose_backend
@@ -70,6 +70,11 @@ class Subject:
         self._add_label_shapes(labels)
         unknown = [name for name in labels if name not in self.shapes]
         self.outputs = [name for name in usable_outputs(runnable, unknown, losses=True) if name in self.shapes]
+        # A constant of unknown size, such as a first state, is PyTorch's to broadcast. Its readers are compared.
+        open_sized = {
+            Link(node).name for node in graph.layers if not node.inputs and 0 in np.ravel(node.get("shape", ()))
+        }
+        self.outputs = [name for name in self.outputs if name not in open_sized]
 
         if checkpoint.weights is None:
             log.info("%s has no weights beside it, so it gets seeded ones", self.where)

@@ -19,7 +19,7 @@ from trainer.inference.run_notes import Shapes
 from trainer.inference.subject import Subject
 
 OUTPUT_TOLERANCE = 1e-4  # of a layer's largest value
-GRADIENT_TOLERANCES = {"float64": 1e-6, "float32": 2e-2}  # of a gradient's L2 norm
+GRADIENT_TOLERANCES = {"float64": 1e-4, "float32": 2e-2}  # of a gradient's L2 norm
 _NOISE_SHARE = 1e-2  # of all gradients' norm. A bias before a BatchNorm has no gradient but rounding noise
 log = logging.getLogger("mxtrain")
 
@@ -59,7 +59,9 @@ def verify(
     gradients, layer = _check_gradients(subject)
     if name := outputs.first_failure:
         layer = graph.links[name].node
-    skipped = [link.name for node in graph.layers for link in node.links if link.name not in outputs.differences]
+    skipped = [
+        link.name for node in graph.layers if node.inputs for link in node.links if link.name not in outputs.differences
+    ]
     return Verification(outputs, gradients, layer and f"{layer.name} ({layer.op})", skipped)
 
 

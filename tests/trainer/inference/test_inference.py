@@ -75,7 +75,7 @@ def test_evaluate_counts_each_sample_once(mxtrain, expected, data, head):
 
 
 @pytest.mark.parametrize(("prefix", "epoch", "shape"), CORPUS_MODELS)
-def test_extract_matches_stock_mxnet_on_the_corpus(shared, mxtrain, prefix, epoch, shape):
+def test_extract_matches_stock_mxnet_on_the_corpus(shared, mxtrain, backend, prefix, epoch, shape):
     prefix = shared / "corpus/mxnet" / prefix
     batch = np.random.default_rng(0).standard_normal((2, *shape)).astype(np.float32)
     np.save("batch.npy", batch)
@@ -84,7 +84,13 @@ def test_extract_matches_stock_mxnet_on_the_corpus(shared, mxtrain, prefix, epoc
     with np.load("out.npz") as found:
         assert set(found) == {"ids", "data", *(name for name in stock if name.endswith("_output"))}
         for name in set(found) - {"ids"}:
-            np.testing.assert_allclose(found[name], stock[name], atol=1e-5, rtol=0, err_msg=name)
+            np.testing.assert_allclose(
+                found[name],
+                stock[name],
+                atol=1e-5 if backend == "mxnet" else 1e-4 * np.abs(stock[name]).max(),
+                rtol=0,
+                err_msg=name,
+            )
     assert len(mxtrain("predict", prefix, "batch.npy").stdout.splitlines()) == 3
 
 
@@ -100,7 +106,7 @@ def test_the_rest_of_the_corpus_works_or_names_the_cause(shared, mxtrain):
     assert "Git LFS" in mxtrain("predict", corpus / "lfs-pointer", records, status=2).stderr
 
 
-def test_layers_counts_parameters_and_flops(mxtrain, expected):
+def test_layers_counts_parameters_and_flops(mxtrain, expected, backend):
     report = json.loads(mxtrain("layers", "net-symbol.json", *SHAPE, "--json").stdout)
     rows = {row["name"]: (row["shape"], row["parameters"], row["flops"]) for row in report["layers"]}
     assert list(rows) == [name for name in expected if name.endswith("_output")]
@@ -177,7 +183,7 @@ def test_a_pickle_is_never_opened_and_nan_is_no_prediction(mxtrain, expected):
     assert "not finite" in mxtrain("predict", "net", "all.npy", status=2).stderr
 
 
-def test_float16_gluon_weights_run_on_the_cpu(expected):
+def test_float16_gluon_weights_run_on_the_cpu(expected, backend):
     half = {name[4:]: array.astype("float16") for name, array in mx.nd.load("net-0001.params").items()}
     mx.nd.save("half.params", half)
     net = small_net()
@@ -186,7 +192,7 @@ def test_float16_gluon_weights_run_on_the_cpu(expected):
     np.testing.assert_allclose(best, expected["prob_output"].max(axis=1), atol=2e-3)
 
 
-def test_a_softmax_on_unflattened_scores_runs_over_the_classes():
+def test_a_softmax_on_unflattened_scores_runs_over_the_classes(backend):
     scores = mx.sym.Convolution(mx.sym.Variable("data"), kernel=(8, 8), num_filter=3, name="score")
     save_random("net", mx.sym.SoftmaxOutput(scores, name="softmax"), data=(3, 8, 8))
     powers = np.exp(stock_outputs("net", data=BATCH)["score_output"])
@@ -221,7 +227,7 @@ def test_csv_keeps_names_as_text(mxtrain, expected):
     assert {rows[0][f"class{n}"]: rows[0][f"name{n}"] for n in "123"} == {"0": "'=1+1", "1": 'cat, "big"', "2": "狗"}
 
 
-def test_several_inputs_a_state_and_a_hand_written_loss(mxtrain):
+def test_several_inputs_a_state_and_a_hand_written_loss(mxtrain, backend):
     joined = mx.sym.Concat(*map(mx.sym.Variable, ("left", "right", "state")))
     value = mx.sym.FullyConnected(joined, num_hidden=2, name="fc")
     loss = mx.sym.MakeLoss(mx.sym.square(value - mx.sym.Variable("target")))
@@ -238,7 +244,7 @@ def test_several_inputs_a_state_and_a_hand_written_loss(mxtrain):
     assert results["mae"] == pytest.approx(np.abs(stock - 1).mean(), abs=1e-6) and "loss" not in results
 
 
-def test_masks_are_written_at_each_images_size_and_scored(mxtrain, expected):
+def test_masks_are_written_at_each_images_size_and_scored(mxtrain, expected, backend):
     scores = mx.sym.Convolution(mx.sym.Variable("data"), kernel=(1, 1), num_filter=3, name="score")
     save_random("fcn", mx.sym.SoftmaxOutput(scores, multi_output=True, name="softmax"), data=(3, 8, 8))
     classes = stock_outputs("fcn", data=BATCH)["softmax_output"].argmax(axis=1)

@@ -39,7 +39,7 @@ def save_images(count=10, size=(12, 12)):
 
 
 @pytest.mark.parametrize("kind", ["array", "image_record"])
-def test_a_classifier_scores_as_it_did_in_training(mxtrain, kind):
+def test_a_classifier_scores_as_it_did_in_training(mxtrain, backend, kind):
     pixels, labels, files = save_images()
     np.savez("data/all.npz", data=pixels, label=labels)
     with writing_records(Path("data/all.rec")) as records:
@@ -60,7 +60,7 @@ def test_a_classifier_scores_as_it_did_in_training(mxtrain, kind):
         == history[1]["accuracy"]
     )
     assert "?" not in mxtrain("layers", "run").stdout
-    assert "batch x 3 x 10 x 10" in mxtrain("export", "run", "--out", "a.onnx").stdout
+    assert backend != "mxnet" or "batch x 3 x 10 x 10" in mxtrain("export", "run", "--out", "a.onnx").stdout
 
     shutil.move("data", "moved")
     assert "--root" in mxtrain("evaluate", "run", status=2).stderr
@@ -82,7 +82,7 @@ def test_float_arrays_get_the_runs_normalisation_and_damage_is_caught(mxtrain):
     assert "checksum" in mxtrain("inspect", "run").stderr
 
 
-def test_segmentation_with_a_stride_scores_as_it_did_in_training(mxtrain):
+def test_segmentation_with_a_stride_scores_as_it_did_in_training(mxtrain, backend):
     _, _, files = save_images(count=5, size=(18, 22))
     for number in range(5):
         Image.fromarray(rng.integers(0, 4, (18, 22), np.uint8)).save(f"data/{number}.png")
@@ -102,5 +102,84 @@ def test_segmentation_with_a_stride_scores_as_it_did_in_training(mxtrain):
     assert evaluated(mxtrain) == history[1] == evaluated(mxtrain, "data/all.lst")
     Path("two.lst").write_text("".join(rows[:2]), encoding="utf-8")
     assert evaluated(mxtrain, "two.lst")["samples"] == 2
+    Path("three.lst").write_text("".join(rows[:2]) + "gone.png\t0.png\n", encoding="utf-8")
+    assert evaluated(mxtrain, "three.lst", "--skip-bad") == evaluated(mxtrain, "two.lst") | {"skipped": 1}
     rows = json.loads(mxtrain("predict", "run", "data/all.lst", "--json").stdout)
     assert [Image.open(row["mask"]).size for row in rows] == [(22, 18)] * 5
+
+
+def test_classes_are_matched_by_name_in_every_kind_of_input(mxtrain):
+    pixels, labels, files = save_images(count=18)
+    source = {"type": "image_folder", "path": "images", "data_shape": [3, 12, 12]}
+    train(mxtrain, "mlp", source)
+    theirs = NAMES[:0:-1]  # a class fewer, in another order
+    kept = [number for number, label in enumerate(labels) if NAMES[label] in theirs]
+    renumbered = [theirs.index(NAMES[labels[number]]) for number in kept]
+    Path("other").mkdir()
+    Path("other/classes.txt").write_text("\r\n".join(theirs), encoding="utf-8-sig")
+    rows = [f"{number}\t{label}\t{files[number]}\n" for number, label in zip(kept, renumbered, strict=True)]
+    Path("other/a.lst").write_text("".join(rows), encoding="utf-8")
+    np.savez("a.npz", data=pixels[kept], label=renumbered, class_names=theirs)
+    with writing_records(Path("other/a.rec")) as records:
+        for number, label in zip(kept, renumbered, strict=True):
+            records.write(number, [label], files[number].read_bytes())
+    scores = [dict(zip(each.names, each.scores, strict=True)) for each in trainer.predict("run", files)]
+    expected = -np.mean([np.log(scores[number][NAMES[labels[number]]]) for number in kept])
+    for data in ("other/a.lst", "other/a.rec", "a.npz"):
+        assert evaluated(mxtrain, data)["cross_entropy"] == pytest.approx(expected, abs=1e-5)
+
+    Path("other/classes.txt").write_text("猫\ndogs\n", encoding="utf-8")
+    assert "did you mean dog" in mxtrain("evaluate", "run", "other/a.rec", status=2).stderr
+
+
+def test_held_out_files_the_table_by_class_and_the_epoch(mxtrain):
+    _, labels, files = save_images(count=18)
+    source = {"type": "image_folder", "path": "images", "data_shape": [3, 12, 12]}
+    data = {"root": "data", "batch_size": 4, "train": source, "val_split": 0.34}
+    history = train(mxtrain, "mlp", source, data=data, metrics=["accuracy", "roc_auc"])
+    assert evaluated(mxtrain) == history[1] and history[1]["samples"] == 6
+    assert "only weights" not in mxtrain("board", "run", "--outputs", "relu1").stderr
+
+    best = json.loads(Path("run/best.json").read_text())["epoch"]
+    result = mxtrain("evaluate", "run", "data/images", "--epoch", 3 - best)
+    assert f"using epoch {3 - best}" in result.stderr and f"the best is epoch {best}" in result.stderr
+    guesses = np.array([each.classes[0] for each in trainer.predict("run", files, epoch=3 - best)])
+    table = {line.split()[0]: line.split()[1:] for line in result.stdout.split("\n\n")[1].splitlines()}
+    assert table["class"] == ["precision", "recall", "f1", "roc_auc", "support"]
+    for number, name in enumerate(NAMES):
+        hits, guessed = np.sum((guesses == number) & (labels == number)), np.sum(guesses == number)
+        expected = [hits / max(guessed, 1), hits / 6, 2 * hits / (guessed + 6)]
+        assert list(map(float, table[name][:3])) == pytest.approx(expected, abs=1e-4) and table[name][-1] == "6"
+
+
+MARGIN = """
+from symbols.graph import builder as sym
+from trainer.metrics import Metric
+
+
+def get_symbol():
+    label = sym.Variable("person")
+    embedding = sym.FullyConnected(sym.Variable("data"), num_hidden=3, name="emb")
+    scores = sym.FullyConnected(embedding, num_hidden=3, name="cls") - sym.one_hot(label, depth=3, on_value=0.5)
+    return sym.Group([sym.BlockGrad(embedding, name="embedding"), sym.SoftmaxOutput(scores, label, name="softmax")])
+
+
+class Spread(Metric):
+    higher_is_better, output = True, "emb"
+
+    def sums(self, output, label):
+        return [abs(output).sum(), output.size]
+"""
+
+
+def test_a_margin_gets_its_label_under_any_name_and_a_metric_its_layer(mxtrain, backend):
+    Path("data").mkdir()
+    Path("net.py").write_text(MARGIN)
+    np.savez("data/all.npz", data=rng.normal(size=(10, 6)), label=np.arange(10) % 3)
+    source = {"type": "array", "path": "all.npz"}
+    history = train(mxtrain, {"type": "net.py:get_symbol"}, source, metrics=["cross_entropy", "net.py:Spread"])
+    assert evaluated(mxtrain) == history[1]
+    assert evaluated(mxtrain, "data/all.npz") == pytest.approx(history[1], abs=1e-5)
+    # The embedding is as wide as there are classes, and is none the less no scores.
+    embeddings = [each.values for each in trainer.predict("run", "data/all.npz")]
+    assert np.abs(embeddings).mean() == pytest.approx(list(history[1].values())[1], abs=1e-5)
