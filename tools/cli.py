@@ -9,6 +9,7 @@ import importlib
 import os
 import sys
 
+from mxbase.crashes import reporting_crashes
 from mxbase.errors import InputError, did_you_mean
 from trainer import __version__
 
@@ -45,7 +46,8 @@ BROKEN_PIPE = 141
 def main(argv: list[str]) -> int:
     log_to_console()
     try:
-        return _dispatch(argv or ["--help"])
+        with reporting_crashes():
+            return _dispatch(argv or ["--help"])
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
     except BrokenPipeError:

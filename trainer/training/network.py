@@ -12,6 +12,7 @@ from mxbase.components import Component
 from mxbase.errors import InputError
 from mxbase.usercode import is_reference
 from symbols.graph import Graph, Node, Trait
+from symbols.graph.batches import with_sizes_checked
 from symbols.graph.fitting import fitted
 from symbols.graph.layers import Layer, describe_layers
 from symbols.graph.rewrites import with_label_smoothing
@@ -146,7 +147,9 @@ def _fitted(graph: Graph, info: DataInfo, rows: int, backend: Backend, resuming:
     arguments, given = graph.arguments, {**info.inputs, **info.labels}
     if twice := sorted({name for name in arguments if arguments.count(name) > 1}):
         raise InputError(f"two variables are named {twice[0]}; give each layer a name of its own")
-    graph, shapes = fitted(graph, {name: (rows, *shape) for name, shape in given.items()}, "the model", backend.shapes)
+    graph, shapes = fitted(
+        graph, {name: (rows, *shape) for name, shape in given.items()}, "the model", with_sizes_checked(backend.shapes)
+    )
     lacking = [
         name
         for name in arguments

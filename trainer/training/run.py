@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from mxbase.crashes import reporting_crashes
 from mxbase.errors import InputError
 from mxbase.files import user_path
 from mxbase.signals import StopRequest, stop_requests
@@ -52,6 +53,7 @@ def train(
     run_dir: str | Path | None = None,
     resume: str | int | None = None,
     hooks: Sequence[Hook] = (),
+    backend: str | None = None,
 ) -> Outcome:
     """Train as `mxtrain --config CONFIG --set OVERRIDE... --run-dir RUN_DIR --resume RESUME` does.
 
@@ -61,7 +63,7 @@ def train(
     if wanted not in (None, "latest", "best", "auto") and not str(wanted).isdecimal():
         raise InputError(f"--resume {resume}: give latest, best, auto or an epoch; a folder goes in --run-dir")
     with RunLog() as run_log:
-        loaded = load_config(config, overrides)
+        loaded = load_config(config, [*overrides, f"backend={backend}"] if backend else overrides)
         name, given = loaded.path.stem, user_path(run_dir) if run_dir else None
         if loaded.path.name == "config.yaml" and RunFolder(loaded.path.parent).facts.exists():  # a run's own config
             name, given = loaded.path.absolute().parent.name, given or (loaded.path.parent if wanted else None)
@@ -70,7 +72,11 @@ def train(
         with planned(loaded, find_placement(), earlier) as plan, _leader_speaks(plan), bound(plan) as learner:
             log.info(f"Config: {loaded.path}")
             run = LiveRun(plan, learner)
-            with stop_requests() as stop, _shared_folder(plan, name, given, wanted) as folder:
+            with (
+                stop_requests() as stop,
+                _shared_folder(plan, name, given, wanted) as folder,
+                reporting_crashes(folder.log if plan.team.leads else None),
+            ):
                 if plan.team.leads:
                     run_log.write_to(folder.log)
                     own = [*build_hooks(plan.config.monitor, plan.config.health, folder.path), *hooks]

@@ -32,6 +32,9 @@ def watched():
 def with_its_batch_written_in(rows):
     return mx.sym.SoftmaxOutput(scores(mx.sym.reshape(mx.sym.var("data"), shape=(rows, 64))), name="softmax")
 
+def flattened_to(values):
+    return mx.sym.SoftmaxOutput(scores(mx.sym.reshape(mx.sym.var("data"), shape=(8, values))), name="softmax")
+
 def ctc(wrapped):
     steps = mx.sym.transpose(mx.sym.reshape(mx.sym.var("data"), shape=(0, 8, 8)), axes=(1, 0, 2))
     loss = mx.sym.CTCLoss(mx.sym.FullyConnected(steps, num_hidden=4, flatten=False, name="fc"), mx.sym.var("label"))
@@ -105,3 +108,7 @@ def test_a_known_fault_refuses_a_new_run_and_warns_in_a_stored_one(mxtrain, monk
         "warning: the run goes on as it began, but layer fc2"
         in mxtrain("--run-dir", "run", "--resume", "--epochs", 2).stderr
     )
+
+
+def test_another_batch_than_is_written_in_is_refused(mxtrain):
+    assert "does not fit" in mxtrain("--config", config_for("flattened_to", values=32), status=2).stderr
