@@ -7,6 +7,7 @@ from symbols.mlp import MlpOptions, mlp
 from symbols.model import Model
 from symbols.resnet import ResnetOptions, resnet
 from symbols.unet import UnetOptions, unet
+from symbols.widenet import WidenetOptions, widenet
 
 MODELS: dict[str, Model] = {
     "mlp": Model(MlpOptions, mlp),
@@ -14,6 +15,7 @@ MODELS: dict[str, Model] = {
     "inception": Model(InceptionOptions, inception),
     "inception_bn": Model(InceptionOptions, inception_bn),
     "resnet": Model(ResnetOptions, resnet),
+    "widenet": Model(WidenetOptions, widenet),
     "fcn": Model(FcnOptions, fcn),
     "unet": Model(UnetOptions, unet),
 }
