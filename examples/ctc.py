@@ -39,7 +39,7 @@ class DigitStrings:
         left = random.integers(0, WIDTH - 12 * len(digits))
         for digit in digits:
             corner = int(left), int(random.integers(12, 15))
-            cv2.putText(image, str(digit), corner, FONTS[random.integers(len(FONTS))], 0.45, 255, 1, cv2.LINE_AA)
+            cv2.putText(image, str(digit), corner, FONTS[random.integers(len(FONTS))], 0.45, (255,), 1, cv2.LINE_AA)
             left += random.integers(10, 13)
         noisy = image / 255 + random.normal(0, 0.1, image.shape)
         return noisy[None], np.pad(digits + 1, (0, MOST_DIGITS - len(digits)))

@@ -97,3 +97,22 @@ def test_an_output_that_is_no_loss_and_a_loss_over_the_whole_batch(backend):
     penalty = sym.MakeLoss(sym.mean(DATA, axis=0, name="mean"), name="penalty")
     results = results_of(backend, sym.Group([boxes, penalty]).graph, DEFAULT_METRICS, [3, 1], 1)
     assert results == pytest.approx({"loss": batch_of(4)["data"].mean()})
+
+
+def test_a_detectors_loss_is_against_the_targets_that_it_computes(backend):
+    anchors = sym._contrib_MultiBoxPrior(DATA, sizes=(0.4,), name="anchors")
+    scores = sym.reshape(DATA, shape=(0, 3, -1), name="scores")
+    targets = sym._contrib_MultiBoxTarget(anchors, LABEL, scores, negative_mining_ratio=2, name="targets")
+    head = sym.SoftmaxOutput(scores, targets[2], multi_output=True, use_ignore=True, normalization="valid", name="cls")
+    graph = sym.Group([head, sym.MakeLoss(targets[2], grad_scale=0, name="truth")]).graph
+    random = np.random.default_rng(0)
+    boxes = np.float32([[[sample % 2, 0.2, 0.2, 0.6, 0.6]] for sample in range(4)])
+    batch = {"data": random.normal(size=(4, 3, 4, 4)).astype(np.float32), "label": boxes}
+    outputs = Outputs(graph, load_backend(backend).shapes, {"data": (3, 4, 4), "label": (1, 5)}, [4])
+    scorer = Scorer(DEFAULT_METRICS, graph.heads, outputs=outputs)
+    results = run(backend, graph.select([*graph.outputs, *scorer.extra_outputs]), batch, [4])
+    scorer.add(results, {"label": boxes}, np.arange(3))
+    truth, probabilities = results["truth_output"][:3].astype(int), results["cls_output"][:3].swapaxes(1, 2)
+    assert set(truth.ravel()) == {-1, 0, 1, 2}
+    expected = -np.log(np.take_along_axis(probabilities, truth[..., None], 2)[truth >= 0]).mean()
+    assert scorer.results() == pytest.approx({"loss": expected})
