@@ -15,7 +15,7 @@ import re
 import statistics
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -25,7 +25,7 @@ import numpy as np
 import trainer
 from mxbase.errors import InputError
 from mxcompat.engine import mx
-from symbols.graph import Graph, Link, Node, Shape, Trait
+from symbols.graph import Graph, Node, Shape, Trait
 from symbols.graph import builder as sym
 from symbols.graph.rewrites import without_noise
 from trainer.backends.choice import load_backend
@@ -35,8 +35,8 @@ Shapes = dict[str, Shape]
 Arrays = dict[str, np.ndarray]
 LIMITS = {"inference": 1e-4, "gradients": 1e-6, "export": 1e-4}
 SMALL_SIDES = (32, 64, 96, 128, 160)
-SINGLE_ONLY = ("LRN", "RNN", "CTCLoss", "InstanceNorm")  # MXNet has no float64 kernel for them
 RANKING = ("_contrib_MultiBoxDetection", "_contrib_MultiBoxTarget", "_contrib_box_nms")
+SINGLE_ONLY = ("LRN", "RNN", "CTCLoss", "InstanceNorm", "_contrib_MultiBoxPrior", *RANKING[:2])  # in MXNet
 TORCH = load_backend("torch")
 
 
@@ -75,9 +75,9 @@ def seeded_values(graph: Graph, inputs: Shapes) -> Arrays:
     return {name: value(name, shapes[name]).astype(np.float32) for name in graph.variables}
 
 
-def smallest(graph: Graph, inputs: Shapes) -> Shapes:
+def smallest(graph: Graph, inputs: Shapes, sides: Sequence[int] = SMALL_SIDES) -> Shapes:
     """The smallest images that the graph takes."""
-    for side in SMALL_SIDES:
+    for side in sides:
         if len(inputs.get("data", ())) == 4 and side < inputs["data"][2] == inputs["data"][3]:
             with contextlib.suppress(InputError):
                 TORCH.shapes(graph, small := inputs | {"data": (*inputs["data"][:2], side, side)}, "the symbol")
@@ -135,26 +135,37 @@ def for_float64(graph: Graph, shapes: Shapes) -> Graph:
 
     def changed(node: Node) -> Node:
         inputs = [sym.Symbol((link,)) for link in node.inputs]
+        if node.op in SINGLE_ONLY or any(link.node.op in SINGLE_ONLY for link in node.inputs):
+            inputs = [each.astype("float32" if node.op in SINGLE_ONLY else "float64") for each in inputs]
+            node = replace(node, inputs=tuple(each.ends[0] for each in inputs))
         if node.op == "LeakyReLU" and node.get("act_type") == "prelu":
             x, slopes = inputs[0], inputs[1].reshape((1, -1, *[1] * (len(shapes[node.links[0].name]) - 2)))
             return (sym.relu(x) - sym.broadcast_mul(slopes, sym.relu(-x))).ends[0].node
+        if node.op == "LeakyReLU" and node.get("act_type") == "leaky":  # MXNet rounds its input to float32
+            return (sym.relu(inputs[0]) - sym.relu(-inputs[0]) * float(np.float32(node.get("slope")))).ends[0].node
         if node.op == "SoftmaxActivation":
             return replace(node, op="softmax", attrs={"axis": "1"})
         if node.op == "Crop":
             corner = sym.slice(inputs[0], begin=(0, 0, *node.get("offset")), end=(None,) * 4)
             return sym.slice_like(corner, inputs[1], axes=(2, 3)).ends[0].node
-        if node.op in SINGLE_ONLY:
-            single = replace(node, inputs=tuple(each.astype("float32").ends[0] for each in inputs))
-            return sym.Symbol((Link(single),)).astype("float64").ends[0].node
         return node.with_attrs(__dtype__=None, **({"dtype": "float64"} if node.get("dtype") == "float32" else {}))
 
     return graph.rewrite(changed)
 
 
 def gradient_error(path: Path, inputs: Shapes) -> float:
-    """The L2 error over all parameters, in float64."""
+    """The L2 error over all parameters, in float64.
+
+    At the smallest size a BatchNorm may see two values a channel, and a row of those makes 1e-6 of one rounding.
+    So a file that fails there is tried at the next size.
+    """
     graph = with_losses(Graph.load(path))
-    inputs = smallest(graph, inputs)
+    small, larger = smallest(graph, inputs), smallest(graph, inputs, SMALL_SIDES[1:])
+    error = gradient_error_at(graph, small, path)
+    return error if error <= LIMITS["gradients"] or larger == small else gradient_error_at(graph, larger, path)
+
+
+def gradient_error_at(graph: Graph, inputs: Shapes, path: Path) -> float:
     values = {name: each.astype(np.float64) for name, each in seeded_values(graph, inputs).items()}
     fed = {name: values.pop(name) for name in graph.variables if name in inputs or name in graph.labels}
     ours = TORCH.executor(graph, values, Device("cpu", 0), path.name).gradients(fed)

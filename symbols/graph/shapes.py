@@ -74,6 +74,8 @@ class _Inference:
         else:
             data = shapes[0] if shapes else None
             implied = shape_rules.implied_inputs(node, data) if data else {}
+            if implied and has_open_size(node.source()) and 0 in node.source().get("shape")[1:]:
+                raise ValueError(f"it needs every size of {node.source().name} but the first")
         for name, link, shape in zip(node.input_names, node.inputs, shapes, strict=False):
             if data is None or name not in implied:
                 continue

@@ -127,6 +127,7 @@ CASES = {
        for mode in ("lstm", "gru", "rnn_tanh", "rnn_relu")},
     "RNN states": _of("series", "RNN", mode="lstm", state_size=3, num_layers=1, state_outputs=True),
     "RNN cell": _cell,
+    "RNN zoneout": lambda s, v: s.where(v.ties, v.other_ties, s.zeros((0, 0, 0, 0))),
     "BatchNorm": _of("image", "BatchNorm"),
     "BatchNorm learnt": _of("scores", "BatchNorm", fix_gamma=False, momentum=0.7, eps=1e-5),
     "BatchNorm global": _of("image", "BatchNorm", fix_gamma=False, use_global_stats=True),

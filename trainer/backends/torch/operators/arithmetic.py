@@ -182,8 +182,8 @@ def _made(function: Callable[..., Any], *arguments: Any, dtype: Type) -> Express
 
 def open_sizes(shape: Ints) -> Ints:
     """A size of 0 is for MXNet to infer, as the batch of a cell's first state. A size of 1 broadcasts to it."""
-    if not shape or shape.count(0) > 1 or min(shape) < 0:
-        raise ValueError(f"shape={shape} must give every size but the batch's")
+    if not shape or min(shape) < 0:
+        raise ValueError(f"shape={shape} needs a size for each axis")
     return tuple(size or 1 for size in shape)
 
 
