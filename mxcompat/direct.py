@@ -65,3 +65,14 @@ class Loader:
         self._target.wait_to_read()  # the previous copy is over, so its source may change
         self._staging.read().reshape(self._shape)[...] = values
         self._copy()
+
+
+class HostLoader:
+    """The same for an input on the CPU, written in place. It waits for the engine, so it suits one that is idle."""
+
+    def __init__(self, target: Any) -> None:
+        self._target, self._shape = HostView(target), target.shape
+
+    def __call__(self, values: np.ndarray) -> None:
+        mx.nd.waitall()
+        self._target.read().reshape(self._shape)[...] = values

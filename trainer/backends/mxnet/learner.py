@@ -16,6 +16,7 @@ from mxcompat.engine import mx
 from symbols.graph.rewrites import to_float16, with_loss_scale
 from trainer.backends.devices import split_batch
 from trainer.backends.interface import Arrays, Backend, Training, Weights
+from trainer.backends.mxnet import host_update
 from trainer.backends.mxnet.binding import TrainingGraph
 from trainer.backends.mxnet.executor import seed_engine
 from trainer.backends.mxnet.finiteness import finiteness_check
@@ -36,10 +37,10 @@ class MxnetLearner(ModuleView):
         graph = training.graph
         if training.dtype == "float16":
             graph = to_float16(graph, training.inputs, training.labels)
-        rows = split_batch(training.batch_size, len(training.devices))[-1]
+        rows, on_host = split_batch(training.batch_size, len(training.devices))[-1], host_update.suits(training)
         with explaining(graph, {name: (rows, *shape) for name, shape in training.inputs.items()}, "the model"):
             bound = TrainingGraph(graph, training)
-            module = TrainingModule(bound.symbol, bound.fixed, training)
+            module = TrainingModule(bound.symbol, bound.fixed, training, on_host)
         super().__init__(backend, module, with_loss_scale(graph, training.loss_scale))
         self._unscaled, self._loss_scale = graph, training.loss_scale
         self._factors, self._merger = bound.factors, bound.merger
@@ -62,7 +63,8 @@ class MxnetLearner(ModuleView):
         if self.kvstore and not self.team.asynchronous and (self._factors.scaled or self.team.workers == 1):
             self._check_sums = finiteness_check(self._summed[0])
         self._replicas = [
-            Replica(create_optimizer(training), *pair) for pair in zip(self._weights, self._summed, strict=True)
+            Replica(create_optimizer(training), *pair, on_host)
+            for pair in zip(self._weights, self._summed, strict=True)
         ]
         self.optimizer = self._replicas[0].optimizer
         private.adopt_optimizer(self.module, self.optimizer)

@@ -6,7 +6,7 @@ from typing import Any
 
 from iterators.source import Batch
 from mxcompat import private
-from mxcompat.direct import Loader
+from mxcompat.direct import HostLoader, Loader
 from mxcompat.engine import mx
 from symbols.graph import Shape
 from trainer.backends.devices import split_batch
@@ -43,7 +43,7 @@ class BatchQueue:
 class TrainingModule(mx.mod.Module):
     """A bound Module. The parameters live on the devices alone."""
 
-    def __init__(self, symbol: Any, fixed: list[str], training: Training) -> None:
+    def __init__(self, symbol: Any, fixed: list[str], training: Training, on_host: bool) -> None:
         super().__init__(
             symbol,
             data_names=list(training.inputs),
@@ -54,6 +54,7 @@ class TrainingModule(mx.mod.Module):
             fixed_param_names=fixed,
         )
         self._shapes = {n: (training.batch_size, *shape) for n, shape in {**training.inputs, **training.labels}.items()}
+        self._on_host = on_host  # the updates are made there, so the engine is idle between steps
         self.bind(*self._descriptions())
         self._note_executors()
         self.params_initialized = True
@@ -88,7 +89,7 @@ class TrainingModule(mx.mod.Module):
 
     def preload(self, batch: Batch) -> None:
         """Queue the next batch's copy now. The engine holds it back until the backward pass is done with the inputs."""
-        if self._shapes_of(batch) == self._shapes:
+        if not self._on_host and self._shapes_of(batch) == self._shapes:
             self._load(batch)
             self._preloaded = batch
 
@@ -112,4 +113,5 @@ class TrainingModule(mx.mod.Module):
         self.executors = private.executors(self)
         self.rows = [rows.stop - rows.start for rows in private.batch_slices(self)]
         devices = zip(self.executors, private.batch_slices(self), strict=True)
-        self._loaders = [(name, rows, Loader(each.arg_dict[name])) for each, rows in devices for name in self._shapes]
+        loader = HostLoader if self._on_host else Loader
+        self._loaders = [(name, rows, loader(each.arg_dict[name])) for each, rows in devices for name in self._shapes]

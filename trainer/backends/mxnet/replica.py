@@ -5,6 +5,7 @@ from typing import Any
 
 from mxcompat.direct import OperatorCall
 from mxcompat.engine import mx
+from trainer.backends.mxnet.host_update import HostUpdate
 
 _MOMENTUM_OPERATORS = {mx.optimizer.SGD: "sgd_mom_update", mx.optimizer.NAG: "nag_mom_update"}
 
@@ -12,7 +13,9 @@ _MOMENTUM_OPERATORS = {mx.optimizer.SGD: "sgd_mom_update", mx.optimizer.NAG: "na
 class Replica:
     """Each has an optimizer of its own: Nadam changes its settings on every call, so replicas sharing one drift."""
 
-    def __init__(self, optimizer: Any, weights: Sequence[Any], gradients: Sequence[Any]) -> None:
+    def __init__(self, optimizer: Any, weights: Sequence[Any], gradients: Sequence[Any], on_host: bool) -> None:
+        self._on_host = on_host
+        self._host_update: HostUpdate | None = None
         self.optimizer, self._weights, self._gradients = optimizer, list(weights), list(gradients)
         self._indices = list(range(len(weights)))
         self._updater = mx.optimizer.get_updater(optimizer)
@@ -32,6 +35,12 @@ class Replica:
     def update(self, rate: float) -> None:
         """One step of the optimizer."""
         self.optimizer.lr = rate
+        if self._on_host:
+            if not self._host_update:
+                arrays = [(self._weights[n], self._gradients[n], *self.state_arrays(n)) for n in self._indices]
+                self._host_update = HostUpdate(self.optimizer, arrays)
+            self._host_update(rate)
+            return
         if self._calls is None:
             self._calls = self._direct_calls()
         for call, multiplier in self._calls:

@@ -142,3 +142,22 @@ def test_adamw_follows_its_formula():
         weight = weight * (1 - rate * 0.3) - rate * mean / (1 - 0.8**step) / (np.sqrt(variance / (1 - 0.9**step)) + 0.5)
     np.testing.assert_allclose(learner.weight("fc_weight"), weight, atol=1e-6)
     np.testing.assert_allclose(learner.state()[0]["fc_weight/1"], variance, rtol=1e-5)
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.parametrize("optimizer", ["sgd", "nag"])
+def test_updates_on_the_host_are_stock_mxnets(optimizer, momentum):
+    options = {"momentum": momentum, "wd": 0.3}
+    symbol = mx.sym.MakeLoss(scores_and_label()[0] ** 2)
+    learner, batch, values = bound(symbol, optimizer=optimizer, options=options, samples_per_update=ROWS)
+    stock, weight = mx.optimizer.create(optimizer, **options), mx.nd.array(values["fc_weight"])
+    state = stock.create_state(0, weight)
+    for step in range(1, 5):
+        learner.forward_backward(batch, None)
+        learner.reduce(1)
+        stock.lr = 0.05 / step
+        stock.update(0, weight, mx.nd.array(learner.gradient("fc_weight")), state)
+        learner.apply(stock.lr)
+    np.testing.assert_allclose(learner.weight("fc_weight"), weight.asnumpy(), atol=1e-6)
+    if momentum:
+        np.testing.assert_allclose(learner.state()[0]["fc_weight/0"], state.asnumpy(), atol=1e-6)
