@@ -186,14 +186,17 @@ def _run_folders(path: Path, depth: int) -> Iterator[Path]:
 
 
 def _rows(path: Path) -> Iterator[Row]:
-    # pydantic's parser, as `json` alone would take seconds over a few hundred long runs.
-    for line in _bytes_of(path).splitlines():
-        try:
-            row = from_json(line)
-        except ValueError:
-            continue
+    damaged = []
+    for number, line in enumerate(_bytes_of(path).splitlines(keepends=True), 1):
+        row = None
+        with contextlib.suppress(ValueError):
+            row = from_json(line)  # as `json` would take seconds over a few hundred long runs
         if isinstance(row, dict) and all(isinstance(row.get(key), kind) for key, kind in _ROW_TYPES.items()):
             yield row
+        elif line.strip() and line.endswith(b"\n"):  # or else it is still being written
+            damaged.append(number)
+    if damaged:
+        log.warning(f"{path}:{damaged[0]}: {len(damaged)} line(s) are not an epoch's results, and are left out")
 
 
 def _read_note(path: Path) -> dict[str, Any]:

@@ -127,6 +127,12 @@ def test_an_unreadable_run_is_left_out_unless_it_is_named(mxtrain, name, text):
     assert f"runs/bad/{name}" in mxtrain("compare", "runs/bad", status=2).stderr
 
 
+def test_a_damaged_line_is_named(mxtrain):
+    metrics = write_run("run", [0.9, 0.5]) / "metrics.jsonl"
+    metrics.write_text(metrics.read_text().replace("0.9", "0,9") + '\n{"epoch": 3, "st')
+    assert "metrics.jsonl:1: 1 line(s)" in mxtrain("compare", "run").stderr
+
+
 def test_places_without_runs(mxtrain):
     Path("runs").mkdir()
     assert "there is no run in runs" in mxtrain("compare", "runs", status=2).stderr
