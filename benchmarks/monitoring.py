@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from tensorboardX import SummaryWriter
 
 from benchmarks.harness import Settings, compare
 from mxcompat.engine import mx
@@ -51,8 +50,8 @@ def epoch_share(folder: Path, clock: Callable[[], float] = time.perf_counter) ->
         step_seconds.append(clock() - began)
     outputs = {"softmax_output": module.get_outputs()[0].asnumpy()}
     batch = Samples({"data": images}, {"softmax_label": labels}, np.arange(BATCH), outputs)
-    graph = Graph.from_json(module.symbol.tojson())
-    info, view = RunInfo(folder, 2, STEPS, graph.heads), NetworkView(ModuleView(MxnetBackend(), module, graph))
+    view = _view(module)
+    info = RunInfo(folder, 2, STEPS, view.graph.heads)
     (hook,) = build_hooks(MonitorOptions(), HealthOptions(mute=("unchanged_weights", "loss_not_falling")), folder)
 
     print("\nDefault monitoring and health checks on a CIFAR-10 epoch of ResNet-20")
@@ -76,7 +75,9 @@ def epoch_share(folder: Path, clock: Callable[[], float] = time.perf_counter) ->
 
 def snapshot_speed(folder: Path, rounds: int, clock: Callable[[], float] = time.perf_counter) -> None:
     """From the Module's arrays to events on disk, on both sides."""
-    weights = NetworkView(_module("resnet", {"depth": 50}, (1, 3, 224, 224), 1000)).weights
+    from tensorboardX import SummaryWriter  # only now, as the PyTorch that it imports would count as our memory
+
+    weights = _view(_module("resnet", {"depth": 50}, (1, 3, 224, 224), 1000)).weights
 
     def stock() -> float:
         began = clock()
@@ -118,6 +119,10 @@ def _symbol(model: str, options: dict[str, Any], shape: tuple[int, ...], classes
     kind = MODELS[model]
     built = kind.build(kind.options_type(**options), Task({"data": shape}, {"softmax_label": ()}, classes))
     return mx.sym.load_json(built.graph.to_json())
+
+
+def _view(module: Any) -> NetworkView:
+    return NetworkView(ModuleView(MxnetBackend(), module, Graph.from_json(module.symbol.tojson())))
 
 
 def _module(model: str, options: dict[str, Any], shape: tuple[int, ...], classes: int) -> Any:

@@ -221,7 +221,9 @@ def _validation_warnings(runs: Sequence[Run]) -> list[str]:
     validated = [run for run in runs if run.history and run.history[-1].get("val")]
     printed = [run for run in validated if _fingerprint(run)]
     groups = _grouped(printed, [_fingerprint(run) for run in printed])
+    verb = "were"
     if len(groups) < 2 and len(printed) < len(validated):  # format 1 has only the data's place and size to go by
+        verb = "were, going by path and size,"
         places = [
             {key: value for key, value in run.config.items() if _NAMES_DATA.fullmatch(key) and value}
             for run in validated
@@ -230,7 +232,7 @@ def _validation_warnings(runs: Sequence[Run]) -> list[str]:
     if len(groups) < 2:
         return []
     sets = "; ".join(f"{_samples(group[0])} samples for {_some_of(group)}" for group in groups[:4])
-    return [f"these runs were validated on different data, so their scores cannot be compared ({sets})"]
+    return [f"these runs {verb} validated on different data, so their scores cannot be compared ({sets})"]
 
 
 def _grouped(runs: Sequence[Run], marks: Sequence[Any]) -> list[list[Run]]:
