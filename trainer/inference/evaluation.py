@@ -132,6 +132,8 @@ def _score_inputs(
     per_pixel = len(shape) == 4 and shape[2:] != (1, 1) and main.has(Trait.CLASSIFIER)
     void = VOID if per_pixel and shape[1] <= VOID and not network.checkpoint.run else None
     labeller.aim_at(main, shape, void)
+    if not names and main.has(Trait.CLASSIFIER) and not per_pixel:
+        names = labeller.own_names(first.item)
     # With more than one sample, an output's shape shows where its samples lie.
     tally = Tally(network, metrics or _usual_metrics(heads, per_pixel), heads, known, batching.fixed or 2, void, names)
     for samples, data in batcher.batches(every, batching.fixed):

@@ -42,6 +42,12 @@ class Labeller:
             self._class_label, self._count = head.label, output_shape[head.class_axis] if output_shape[1:] else None
         self._ignored = void if self._ignored is None else self._ignored
 
+    def own_names(self, item: Item) -> Sequence[str]:
+        """What the data calls the classes of a network that has no names for them."""
+        if isinstance(item.label, str):
+            return [] if all(map(str.isdecimal, self._folder_numbers)) else list(self._folder_numbers)
+        return _names_with(item.source) if item.source else ()
+
     def labels(self, samples: list[Sample], wanted: Sequence[str], output_shape: Shape = ()) -> dict[str, np.ndarray]:
         """An array for each of the `wanted` labels, with a row for each sample. A mask takes the output's size."""
         rows = [self._labels_of(sample, wanted, output_shape) for sample in samples] if wanted else []

@@ -1,9 +1,14 @@
 """`verify` must pass a model on which the backends agree, and find a mistake that is planted in one of them."""
 
 import json
+import re
+import runpy
+import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from symbols.graph import builder as sym
 from tests.helpers.frameworks import INSTALLED
@@ -65,3 +70,19 @@ def test_a_missing_backend_is_named(mxtrain, monkeypatch, missing):
     save_classifier()
     monkeypatch.setattr(choice, "is_installed", lambda name: name != missing)
     assert f"needs both, but {choice.TITLES[missing]} is not installed" in mxtrain(*VERIFY, status=2).stderr
+
+
+@needs_both
+def test_the_manuals_face_model_becomes_a_module(mxtrain, shared):
+    page = (Path(__file__).parents[3] / "docs/faces.md").read_text(encoding="utf-8")
+    for file in (shared / "corpus/mxnet/mtcnn-det2").iterdir():
+        shutil.copyfile(file, file.name)
+    Path("faces.yaml").write_text(
+        page.split("faces.yaml <<'END'\n")[1].split("END")[0].replace("epochs: 5", "epochs: 1")
+    )
+    for number, pixels in enumerate(np.random.default_rng(0).integers(0, 256, (12, 25, 25), np.uint8)):
+        Path(f"crops/{'abc'[number % 3]}").mkdir(parents=True, exist_ok=True)
+        Image.fromarray(pixels).save(f"crops/{'abc'[number % 3]}/{number}.png")
+    printed = [mxtrain(*line.split()).stdout for line in re.findall(r"^\$ mxtrain (.*)", page, re.MULTILINE)]
+    assert printed[0].splitlines()[-1] in page and printed[1].endswith("PyTorch agree\n")
+    assert runpy.run_path("rnet.py")["CLASS_NAMES"] == ["a", "b", "c"]
