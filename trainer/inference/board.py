@@ -105,7 +105,9 @@ class _Subjects:
         self.outputs: list[str] = []
         self.data: Mapping[str, np.ndarray] = {}
         if (globs := as_globs(outputs) or tidy.outputs) and (inputs is not None or checkpoint.run):
-            network = settings.network(checkpoint, globs, final=False, flag="--outputs", quiet=True)
+            network = settings.network(checkpoint, outputs or "*", final=False, flag="--outputs", quiet=True)
+            # Of the usual choice, what needs a label or an unknown operator is left out.
+            network.keep([name for name in network.outputs if outputs or name in globs] or network.outputs[-1:])
             self.outputs = network.outputs
             if inputs is not None:
                 self.data = _first_batch(Batcher(network, settings), inputs)

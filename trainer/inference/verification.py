@@ -62,7 +62,7 @@ def verify(
     skipped = [
         link.name for node in graph.layers if node.inputs for link in node.links if link.name not in outputs.differences
     ]
-    return Verification(outputs, gradients, layer and f"{layer.name} ({layer.op})", skipped)
+    return Verification(outputs, gradients, f"{layer.name} ({layer.op})" if layer else None, skipped)
 
 
 def _check_outputs(subject: Subject) -> Check:
