@@ -2,21 +2,34 @@
 
 import importlib
 import sys
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from types import ModuleType
 from typing import Any
 
 
+class _PreparingLoader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        from mxcompat import cuda, environment
+
+        environment.apply_defaults()
+        # MXNet 1.9.1 uses this alias, which NumPy 1.24 removed.
+        vars(importlib.import_module("numpy")).setdefault("bool", bool)
+        cuda.preload_libraries()
+        cuda.avoid_fusion_on_old_drivers()
+        super().exec_module(module)
+
+
 class _Preparation:
-    """An import finder that finds nothing itself."""
+    """Merely asking whether MXNet is installed must change nothing: its CUDA libraries would clash with PyTorch's."""
 
-    def find_spec(self, name: str, *_: Any) -> None:
-        if name == "mxnet":
-            from mxcompat import cuda, environment
-
-            environment.apply_defaults()
-            # MXNet 1.9.1 uses this alias, which NumPy 1.24 removed.
-            vars(importlib.import_module("numpy")).setdefault("bool", bool)
-            cuda.preload_libraries()
-            cuda.avoid_fusion_on_old_drivers()
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "mxnet":
+            return None
+        others = (finder for finder in sys.meta_path if not isinstance(finder, _Preparation))
+        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        if spec and spec.origin and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _PreparingLoader(name, spec.origin)
+        return spec
 
 
 def install() -> None:

@@ -198,3 +198,16 @@ def test_float16_follows_float32_and_resumes(mxtrain):
     mxtrain("--config", config, "--run-dir", "half", "--set", "dtype=float16", "--epochs", "2")
     mxtrain("--run-dir", "half", "--resume", "--epochs", "3")
     assert history("half")[-1]["val"]["loss"] == pytest.approx(history("full")[-1]["val"]["loss"], abs=0.05)
+
+
+@needs_mxnet
+def test_asking_for_mxnet_changes_nothing_and_importing_it_prepares_the_process():
+    script = """
+import os
+from trainer.backends.choice import is_installed
+os.environ.pop("MXNET_SUBGRAPH_BACKEND", None)
+assert is_installed("mxnet") and "MXNET_SUBGRAPH_BACKEND" not in os.environ
+import mxnet
+assert os.environ["MXNET_SUBGRAPH_BACKEND"] == "NONE"
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,8 +14,8 @@ from trainer.backends.mxnet.kernels.folding import with_folded_convolutions
 from trainer.backends.mxnet.kernels.fusion import with_fused_batch_norm
 from trainer.backends.mxnet.kernels.guards import Target, guarded
 from trainer.backends.mxnet.losses import LossFactors, with_watched_outputs
-from trainer.backends.mxnet.outputs import OutputMerger
 from trainer.backends.mxnet.symbols import link_shapes, symbol_of
+from trainer.backends.outputs import OutputMerger
 
 
 def has_mkldnn() -> bool:
@@ -56,7 +56,8 @@ class TrainingGraph:
         scaled = training.dtype == "float16" or training.loss_scale != 1
         larger = _larger(graph, shapes, known(rows + 1)) if devices > 1 or training.team.in_lockstep else None
         self.factors = LossFactors(graph, shapes, larger, scaled, training.team)
-        self.merger = OutputMerger(graph, shapes, larger) if larger and devices > 1 else None
+        named, fed = {link.name: shape for link, shape in shapes.items()}, [*training.inputs, *training.labels]
+        self.merger = OutputMerger(graph, named, fed, rows) if devices > 1 else None
         on_cpu = training.devices[0].kind == "cpu"
         bound = executable(self.factors.graph, known(rows), "gradients", on_cpu, training.variable_size)
         # MKLDNN's FullyConnected leaves out its bias's gradient unless it also has its weight's to compute.

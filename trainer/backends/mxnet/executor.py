@@ -12,7 +12,9 @@ from trainer.backends.mxnet.symbols import explaining, symbol_of
 
 class MxnetExecutor:
     def __init__(self, graph: Graph, weights: Arrays, context: Any, where: str, folded: bool) -> None:
-        self._graph, self._context, self._where = graph, context, where
+        # Two variables of one name get the same values, and MXNet feeds by name only if they are one.
+        self._graph = graph.rewrite(lambda node: graph.variables[node.name] if node.is_variable else None)
+        self._context, self._where = context, where
         self._inputs = [name for name in graph.variables if name not in weights]
         self._weights = {name: _array(weights[name], context) for name in graph.variables if name in weights}
         self._bound_for: tuple[dict[str, Shape], Pass] | None = None
