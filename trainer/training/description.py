@@ -12,6 +12,7 @@ from trainer import __version__
 from trainer.checkpoints.run_folder import RunFolder
 from trainer.config.loader import as_plain_data
 from trainer.metrics.history import Row
+from trainer.training.earlier import sources_in
 from trainer.training.plan import Plan
 
 log = logging.getLogger("mxtrain")
@@ -50,7 +51,6 @@ def run_facts(plan: Plan, folder: RunFolder) -> dict[str, Any]:
     repeating = ["mxtrain", "--config", str(loaded.path), *settings]
     if folder.config.exists() and loaded.path.samefile(folder.config) and (first := folder.fact("command")):
         overrides, repeating = [*folder.fact("overrides"), *overrides], [*first, *settings]
-    data = as_plain_data(plan.config)["data"]
     return {
         "backend": plan.backend.name,
         "command": repeating,
@@ -64,7 +64,7 @@ def run_facts(plan: Plan, folder: RunFolder) -> dict[str, Any]:
         "goal": goal and {"metric": str(goal), "higher_is_better": goal.higher_is_better},
         "validation": val and {"samples": val.info.samples, "fingerprint": val.fingerprint},
         "freezes_fresh": bool(plan.earlier and plan.earlier.freezes_fresh),
-        "sources": {split: data[split] for split in ("train", "val") if split in data},
+        "sources": sources_in(as_plain_data(plan.config)),
         "data": plan.data.description(),
     }
 

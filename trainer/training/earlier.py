@@ -8,7 +8,8 @@ from typing import Any
 from mxbase.errors import InputError
 from symbols.graph import Graph
 from trainer.checkpoints.run_folder import RunFolder
-from trainer.config.document import flattened, read_document
+from trainer.config.document import flattened
+from trainer.config.loader import as_plain_data, load_config
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,19 @@ def read_earlier(folder: RunFolder) -> Earlier | None:
     graph, settings, sources = None, {}, {}
     with contextlib.suppress(InputError):
         graph = Graph.load(folder.symbol)
-    with contextlib.suppress(InputError, KeyError, TypeError):
-        values = read_document(folder.config).values
-        settings, data = flattened(values), values["data"]
-        sources = {split: data[split] for split in ("train", "val") if split in data and data[split]["type"]}
+    with contextlib.suppress(InputError):
+        values = stored_config(folder)
+        settings, sources = flattened(values), sources_in(values)
     freezes_fresh = folder.fact("format_version") == 1 or bool(folder.fact("freezes_fresh"))
     return Earlier(
         folder.fact("backend") or "mxnet", graph, settings, sources, folder.fact("data") or {}, freezes_fresh
     )
+
+
+def stored_config(folder: RunFolder) -> dict[str, Any]:
+    """With today's defaults for the keys that its release did not have."""
+    return as_plain_data(load_config(folder.config.absolute()).config)
+
+
+def sources_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {split: config["data"][split] for split in ("train", "val") if split in config["data"]}

@@ -12,8 +12,9 @@ from symbols.graph import Graph
 from trainer.checkpoints.run_folder import RunFolder
 from trainer.checkpoints.state import Progress, Saved
 from trainer.checkpoints.store import Entry
-from trainer.config.document import flattened, read_document
+from trainer.config.document import flattened
 from trainer.config.loader import as_plain_data
+from trainer.training.earlier import stored_config
 from trainer.training.live_run import LiveRun
 
 log = logging.getLogger("mxtrain")
@@ -79,7 +80,7 @@ def _config_changes(folder: RunFolder, new: dict[str, Any]) -> Iterator[str]:
     if not folder.config.exists():
         return
     try:
-        before, after = flattened(read_document(folder.config).values), flattened(new)
+        before, after = flattened(stored_config(folder)), flattened(new)
     except InputError as error:
         yield f"the old config cannot be compared ({error})"
         return

@@ -321,7 +321,7 @@ def test_format_version_1_still_opens_and_resumes(mxtrain, start):
     shutil.copytree(ROOT / "tests/fixtures/run_format_1", ".", dirs_exist_ok=True)
     mxtrain("inspect", "run")
     result = mxtrain("--run-dir", "run", "--resume", start)
-    assert "afresh" not in result.stderr and "damaged" not in result.stderr
+    assert not any(word in result.stderr for word in ("afresh", "damaged", "config has changed"))
     assert [row["step"] for row in history("run")] == [5, 10, 15]
     # Another processor rounds its sums in another way.
     assert_same_weights(weights("run", 3), dict(np.load("expected.npz")), 1e-4)
