@@ -14,7 +14,7 @@ import numpy as np
 from tensorboard.backend.event_processing.event_file_loader import LegacyEventFileLoader
 
 from tests.helpers.frameworks import mx
-from trainer.monitor import Monitor
+from trainer import monitor
 
 INTERRUPTER = """
 import signal
@@ -52,7 +52,7 @@ def fit(folder, symbol=None, *, devices=1, epochs=2, fit_options=None, **options
     mx.random.seed(1)
     symbol = network() if symbol is None else symbol
     module = mx.mod.Module(symbol, context=[mx.cpu(index) for index in range(devices)])
-    callbacks = Monitor(module, folder, **options).callbacks if folder else {}
+    callbacks = monitor.Monitor(module, folder, **options).callbacks if folder else {}
     settings = {
         "initializer": mx.init.Xavier(),
         "optimizer_params": {"learning_rate": 0.05, "momentum": 0.9, "wd": 1e-3},

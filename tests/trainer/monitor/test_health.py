@@ -1,3 +1,4 @@
+import importlib
 import json
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -5,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from benchmarks.faults import FAULTS, Recipe, train
+from tests.helpers.frameworks import INSTALLED
 from tests.helpers.watching import board, findings, stop_at, training, write_config
 from trainer.monitor.events import Event, RunInfo
 from trainer.monitor.options import CHECKS
@@ -14,20 +15,27 @@ from trainer.monitor.run_checks import Curves, loss_not_falling, overfitting
 STUCK = "optimizer.learning_rate=1e-7"
 
 
+@pytest.fixture
+def faults():
+    if "mxnet" not in INSTALLED:
+        pytest.skip("needs mxnet")
+    return importlib.import_module("benchmarks.faults")
+
+
 @pytest.mark.parametrize("check", CHECKS)
-def test_a_planted_fault_is_blamed_on_its_layer_once(check):
-    _, layer, recipe = FAULTS[check]
-    (finding,) = (each for each in train(recipe, Path("run"), seed=0) if each.check == check)
+def test_a_planted_fault_is_blamed_on_its_layer_once(faults, check):
+    _, layer, recipe = faults.FAULTS[check]
+    (finding,) = (each for each in faults.train(recipe, Path("run"), seed=0) if each.check == check)
     assert finding.layer == layer
 
 
 @pytest.mark.parametrize("activation", ["relu", "tanh"])
-def test_without_a_fault_nothing_is_found(activation):
-    assert train(replace(Recipe(), activations=(activation,) * 3), Path("run"), seed=0) == []
+def test_without_a_fault_nothing_is_found(faults, activation):
+    assert faults.train(replace(faults.Recipe(), activations=(activation,) * 3), Path("run"), seed=0) == []
 
 
-def test_a_weight_that_is_meant_to_stay_is_no_finding():
-    assert train(Recipe(rate_factors={"fc2_weight": 0}), Path("run"), seed=0) == []
+def test_a_weight_that_is_meant_to_stay_is_no_finding(faults):
+    assert faults.train(faults.Recipe(rate_factors={"fc2_weight": 0}), Path("run"), seed=0) == []
 
 
 def curves(train_loss, val_loss):

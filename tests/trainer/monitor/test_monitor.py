@@ -16,9 +16,10 @@ from tensorboard.util.tensor_util import make_ndarray
 from mxbase.errors import InputError
 from symbols.model import Task
 from symbols.registry import MODELS
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import mx, needs_mxnet
 from tests.helpers.watching import board, findings, fit, network, records, samples, steps, weights_of
-from trainer.monitor import Hook, Monitor, drawing, writer
+from trainer import monitor
+from trainer.monitor import Hook, drawing, writer
 from trainer.monitor.anatomy import Anatomy
 from trainer.monitor.options import MonitorOptions
 from trainer.monitor.selection import select
@@ -140,9 +141,10 @@ def test_defaults_are_tidy_and_globs_are_complete():
     assert len(select(MonitorOptions(weights="*"), graph).weights) == len(symbol.graph.variables) - 2
 
 
+@needs_mxnet
 def test_a_glob_that_matches_nothing_lists_near_names():
     with pytest.raises(InputError, match=r"monitor.outputs: 'relu_1\*' matches nothing.*relu1_output"):
-        Monitor(mx.mod.Module(network()), "run", outputs="relu_1*")
+        monitor.Monitor(mx.mod.Module(network()), "run", outputs="relu_1*")
     assert not Path("run").exists()
 
 
@@ -202,9 +204,9 @@ def test_hooks_cannot_reach_the_training():
 
 def test_fitting_again_continues_the_curves():
     module = mx.mod.Module(network())
-    monitor = Monitor(module, "again")
+    watcher = monitor.Monitor(module, "again")
     for epoch in (0, 1):
-        module.fit(mx.io.NDArrayIter(*samples(64), 32), begin_epoch=epoch, num_epoch=epoch + 1, **monitor.callbacks)
+        module.fit(mx.io.NDArrayIter(*samples(64), 32), begin_epoch=epoch, num_epoch=epoch + 1, **watcher.callbacks)
     assert board("again/tensorboard")["train/epoch"] == [(2, 1), (4, 2)]
 
 

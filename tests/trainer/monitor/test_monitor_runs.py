@@ -14,7 +14,7 @@ from tensorboard.util.tensor_util import make_ndarray
 
 from tests.helpers import ROOT
 from tests.helpers.experiments import browser_page
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import mx, needs_mxnet
 from tests.helpers.watching import board, findings, records, served, serving, steps, stop_at, training, write_config
 from trainer import read_weights
 from trainer.monitor.validation_note import ValidationNote
@@ -199,6 +199,7 @@ def test_the_example_hook_keeps_its_state_across_a_resume(mxtrain):
     assert Path("run/largest_gradient.txt").read_text() == whole
 
 
+@needs_mxnet
 def test_the_example_script():
     runpy.run_path(str(EXAMPLES / "watch_own_script.py"))
     series = board("runs/own_script/tensorboard")
