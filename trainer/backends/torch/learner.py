@@ -14,6 +14,7 @@ import torch
 from iterators.source import Batch
 from trainer.backends.devices import split_batch
 from trainer.backends.interface import Arrays, Backend, Training, Weights
+from trainer.backends.outputs import OutputMerger
 from trainer.backends.torch.devices import torch_device
 from trainer.backends.torch.group import Group, Meeting, PeerLost, Seat, serve_store
 from trainer.backends.torch.optimizer import Rule
@@ -58,6 +59,12 @@ class TorchLearner:
         rows = split_batch(training.batch_size, len(training.devices))
         self.device_rows = rows[0]
         self._rows = [slice(*ends) for ends in itertools.pairwise([0, *itertools.accumulate(rows)])]
+        self._merger = None
+        if remotes:
+            fed = {name: (rows[0], *shape) for name, shape in {**training.inputs, **training.labels}.items()}
+            self._merger = OutputMerger(
+                self.graph, backend.shapes(self.graph.internals, fed, "the model"), fed, rows[0]
+            )
         self.sums_on_device = self.device.kind == "gpu"  # on the CPU, NumPy reads the outputs where they are
         self._look_ahead: Callable[[], None] | None = None
         self._staged: Batch | None = None
@@ -197,10 +204,11 @@ class TorchLearner:
 
     def _fetch(self) -> Weights:
         if not self._fetched:
-            first, *others = shares = self._ask("outputs")
-            self._fetched = (
-                {name: np.concatenate([each[name] for each in shares]) for name in first} if others else first
-            )
+            shares, rows = self._ask("outputs"), [each.stop - each.start for each in self._rows]
+            self._fetched = {
+                name: self._merger.merge(at, [each[name] for each in shares], rows) if self._merger else shares[0][name]
+                for at, name in enumerate(self.graph.outputs)
+            }
         return self._fetched
 
     def _tell(self, method: str, *arguments: Any) -> None:
