@@ -64,7 +64,7 @@ class Subject:
             blame_weights(checkpoint, self.weights, mxnet.shapes(part, one, self.where), one)
             raise fit
         self.graph, rows = with_pooling_of(fit.graph, graph), fit.fixed or ROWS
-        fed = {name: (rows, *fit.shapes[name][1:]) for name in (*inputs, *labels) if name in fit.samples}
+        fed = {name: (rows, *shape) for name, shape in fit.samples.items() if name in fit.shapes}
         self.shapes = mxnet.shapes(fit.graph.internals, {**_shapes_of(self.weights), **fed}, self.where)
         require_shapes(inputs, self.shapes, self.where)
         self._add_label_shapes(labels)

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from iterators.source import DataInfo
 from symbols.graph import Graph, Shape
 from symbols.graph.inference import label_variables
-from trainer.inference.run_notes import Shapes, input_shapes
+from trainer.inference.run_notes import Shapes, input_shapes, main_input
 
 
 def label_names(graph: Graph, info: DataInfo, stored: Collection[str]) -> dict[str, str]:
@@ -22,4 +22,10 @@ def label_names(graph: Graph, info: DataInfo, stored: Collection[str]) -> dict[s
 def sample_shapes(inputs: Sequence[str], labels: Mapping[str, str], given: Shapes, info: DataInfo) -> dict[str, Shape]:
     """Those that are known for `inputs` and `labels`, without the batch axis: the user's, else the run's."""
     noted = {name: info.labels[theirs] for name, theirs in labels.items() if theirs in info.labels}
-    return noted | input_shapes([*inputs, *labels], given, info)
+    shapes, main = noted | input_shapes([*inputs, *labels], given, info), main_input(inputs, info)
+    if main not in info.preprocessing or info.preprocessing[main].channels_last or main not in shapes:
+        return shapes
+    # What was as large as the image in training, such as its depth map or mask, follows it to another size.
+    trained, named = {**info.inputs, **noted}, {main, *(given if isinstance(given, Mapping) else ())}
+    followers = [name for name in shapes if name not in named and trained.get(name, ())[-2:] == trained[main][-2:]]
+    return shapes | {name: (*shapes[name][:-2], *shapes[main][-2:]) for name in followers}

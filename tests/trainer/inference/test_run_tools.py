@@ -10,7 +10,10 @@ import yaml
 from PIL import Image
 
 import trainer
+from iterators.images.preprocessing import Preprocessing
 from iterators.records.recordio import writing_records
+from iterators.source import DataInfo
+from trainer.inference.variables import sample_shapes
 
 rng = np.random.default_rng(0)
 NAMES = ["cat", "dog", "猫"]
@@ -183,3 +186,10 @@ def test_a_margin_gets_its_label_under_any_name_and_a_metric_its_layer(mxtrain, 
     # The embedding is as wide as there are classes, and is none the less no scores.
     embeddings = [each.values for each in trainer.predict("run", "data/all.npz")]
     assert np.abs(embeddings).mean() == pytest.approx(list(history[1].values())[1], abs=1e-5)
+
+
+def test_a_depth_map_follows_its_image_to_the_size_of_validation():
+    cropped = {"rgb": (3, 28, 28), "depth": (1, 28, 28), "state": (8,)}
+    info = DataInfo(cropped, {"mask": (28, 28)}, 0, preprocessing={"rgb": Preprocessing((3, 32, 32))})
+    shapes = sample_shapes(list(cropped), {"truth": "mask"}, None, info)
+    assert shapes == {"rgb": (3, 32, 32), "depth": (1, 32, 32), "state": (8,), "truth": (32, 32)}

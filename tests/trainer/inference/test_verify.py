@@ -57,6 +57,12 @@ def test_the_first_layer_that_disagrees_is_named(mxtrain, monkeypatch, name, att
 
 
 @needs_both
+def test_a_run_supplies_its_shapes(mxtrain):
+    mxtrain("--config", "quickstart.yaml", "--epochs", 1, "--set", "model=mlp", "--set", "monitor.enabled=false")
+    assert mxtrain("verify", "runs/quickstart").stdout.endswith("MXNet and PyTorch agree\n")
+
+
+@needs_both
 def test_what_precedes_an_unknown_operator_is_checked(mxtrain):
     save(sym.tanh(dense(conv()), name="head"), edit=lambda text: text.replace('"tanh"', '"ForkOnlyOp"'))
     report = json.loads(mxtrain(*VERIFY, "--json").stdout)
