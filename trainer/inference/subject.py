@@ -9,7 +9,7 @@ from mxbase.errors import InputError
 from symbols.graph import Graph, Link, Shape, Trait
 from symbols.graph.acceptance import blocked, surveyed
 from symbols.graph.inference import for_inference, usable_outputs, with_pooling_of
-from trainer.backends.choice import TITLES, choose_backend
+from trainer.backends.choice import TITLES, choose, load_backend
 from trainer.checkpoints.locate import Checkpoint, describe_epoch
 from trainer.checkpoints.reading import read_tensors
 from trainer.distributed.cluster import Placement
@@ -29,9 +29,10 @@ class Subject:
     def __init__(self, checkpoint: Checkpoint, given: Shapes, device: str) -> None:
         self.where, info = str(checkpoint.require_symbol()), read_data_info(checkpoint)
         try:
-            mxnet, torch = map(choose_backend, TITLES)
+            names = [choose(name).name for name in TITLES]
         except InputError as error:
             raise InputError(f"verify compares MXNet with PyTorch, so it needs both, but {error}") from None
+        mxnet, torch = map(load_backend, names)
         self.engines = [
             (each, each.devices(at, Placement())[0]) for each, at in ((mxnet, "cpu"), (torch, one_device(device)))
         ]
