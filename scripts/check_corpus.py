@@ -160,7 +160,8 @@ def gradient_error(path: Path, inputs: Shapes) -> float:
     So a file that fails there is tried at the next size.
     """
     graph = with_losses(Graph.load(path))
-    small, larger = smallest(graph, inputs), smallest(graph, inputs, SMALL_SIDES[1:])
+    small = smallest(graph, inputs)
+    larger = smallest(graph, inputs, [side for side in SMALL_SIDES if side > small.get("data", (0,))[-1]])
     error = gradient_error_at(graph, small, path)
     return error if error <= LIMITS["gradients"] or larger == small else gradient_error_at(graph, larger, path)
 
