@@ -1,6 +1,7 @@
 """What keeps a GPU busy: batches copied ahead from pinned memory, and passes replayed as CUDA graphs."""
 
 import contextlib
+import logging
 import os
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -8,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 import torch
 from torch import Tensor
 
+log = logging.getLogger("mxtrain")
 Tensors = dict[str, Tensor]
 _PASSES_BEFORE_CAPTURE = 3  # cuDNN tries its kernels in the first, and a compiled function tunes its own
 # A graph keeps its activations' memory for good, and validation and the probe need their own beside it.
@@ -42,13 +44,13 @@ class Replayed:
     def __init__(self, run: Callable[[Tensors], Tensors], device: torch.device, capture: bool) -> None:
         self._run, self._device = run, device
         self._wanted = capture and os.environ.get("MXTRAIN_CUDA_GRAPHS") != "0"
-        self._shapes: list[torch.Size] = []
+        self._shapes: dict[str, torch.Size] = {}
         self._passes = 0
         self.graph: torch.cuda.CUDAGraph | None = None
 
     def __call__(self, inputs: Tensors) -> Tensors:
         """The outputs hold until the next call."""
-        shapes = [tensor.shape for tensor in inputs.values()]
+        shapes = {name: tensor.shape for name, tensor in inputs.items()}
         self._shapes = self._shapes or shapes
         if shapes != self._shapes:
             return self._run(inputs)
@@ -59,7 +61,7 @@ class Replayed:
             with _tuning():
                 rehearsing = self._wanted and self._passes == _PASSES_BEFORE_CAPTURE
                 return self._rehearse(inputs) if rehearsing else self._run(inputs)
-        torch._foreach_copy_(list(self._inputs.values()), list(inputs.values()))
+        torch._foreach_copy_(list(self._inputs.values()), [inputs[name] for name in self._inputs])
         self.graph.replay()
         return self._outputs
 
@@ -74,15 +76,16 @@ class Replayed:
 
     def _capture(self, inputs: Tensors) -> None:
         self._inputs = {name: tensor.clone() for name, tensor in inputs.items()}
-        graph = torch.cuda.CUDAGraph()
+        graph, stream = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self._device)
         try:
             with _tuning(), torch.cuda.graph(graph, capture_error_mode="thread_local"):
                 self._outputs = self._run(self._inputs)
         except RuntimeError as error:
-            raise RuntimeError(
-                f"the step cannot be captured as a CUDA graph, so set MXTRAIN_CUDA_GRAPHS=0: {error}"
-            ) from error
-        self.graph = graph
+            torch.cuda.set_stream(stream)  # a failed capture stays on its own
+            reason = str(error).partition("\n")[0]
+            log.warning(f"the step runs without a CUDA graph ({reason}); MXTRAIN_CUDA_GRAPHS=0 skips the attempt")
+        else:
+            self.graph = graph
 
 
 @contextlib.contextmanager

@@ -15,7 +15,7 @@ def describe(error: BaseException) -> str:
     if isinstance(error, MemoryError) or "can't allocate memory" in line:
         return f"out of memory: {line}"
     if type(error).__module__.startswith(("torch._dynamo", "torch._inductor")):
-        return f"torch.compile failed ({line}); it needs a C++ compiler, so install one or remove `compile: true`"
+        return f"torch.compile failed ({line}); check that a C++ compiler is installed, or remove `compile: true`"
     return f"PyTorch failed: {line}"
 
 
