@@ -98,9 +98,8 @@ def avx2(settings: Settings) -> None:
     if machine.instruction_set() != "AVX-512":
         print("\navx2: this processor has no AVX-512 to turn off")
         return
-    shorter = replace(settings, length=settings.length * 0.6)
-    resnet_mxnet(shorter, **ONLY_AVX2)
-    example_mxnet(shorter, **ONLY_AVX2)
+    resnet_mxnet(settings, **ONLY_AVX2)
+    example_mxnet(settings, **ONLY_AVX2)
 
 
 def _kernels(variables: dict[str, str]) -> str:
@@ -153,9 +152,9 @@ def _on_both_backends(workload: Workload, settings: Settings, torch_target: str)
 def cifar_fast(settings: Settings) -> None:
     """A whole run's time, from an epoch on a share of the records with its validation, monitoring and checkpoint.
 
-    What an epoch costs whatever its size is scaled up too, so the minutes are true only with `--length 16`.
+    What an epoch costs whatever its size is scaled up too, so the minutes are true only with `--length 10`.
     """
-    share = min(settings.length / 16, 1)
+    share = min(settings.length / 10, 1)
 
     def minutes(config: str) -> Contender:
         epochs = yaml.safe_load((HERE.parent / "configs" / config).read_text())["epochs"]
