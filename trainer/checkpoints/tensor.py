@@ -2,10 +2,10 @@
 
 import math
 import mmap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -123,3 +123,15 @@ def map_file(path: Path) -> memoryview:
             return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if start else b"")
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}; check the path") from None
+
+
+def release_pages(arrays: Iterable[Any]) -> None:
+    """Stop holding the mapped files behind these arrays in memory. They stay valid, and are read again if used."""
+    files = set()
+    for owner in arrays:
+        while isinstance(owner, np.ndarray | memoryview):
+            owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
+        if isinstance(owner, mmap.mmap):
+            files.add(owner)
+    for file in files:
+        file.madvise(mmap.MADV_DONTNEED)

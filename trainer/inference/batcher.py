@@ -101,7 +101,10 @@ class Batcher:
         for shapes, alike in itertools.groupby(every, lambda sample: sample.shapes):
             fitting = DEFAULT_BATCH_VALUES // max(sum(map(math.prod, shapes.values())), 1)
             while samples := list(itertools.islice(alike, size or min(max(fitting, 1), LARGEST_DEFAULT_BATCH))):
-                yield samples, {name: np.stack([each.data[name] for each in samples]) for name in shapes}
+                data = {name: np.stack([each.data[name] for each in samples]) for name in shapes}
+                for row, each in enumerate(samples):  # so that the batches in waiting are held once
+                    each.data.update({name: values[row] for name, values in data.items()})
+                yield samples, data
 
     def _readable(self, inputs: Input | Sequence[Input]) -> Iterator[Sample]:
         items = read_items(inputs, self.options.root, lambda source: read_array_items(source, self.network))

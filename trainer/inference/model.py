@@ -19,6 +19,7 @@ from trainer.backends.devices import check_devices_text
 from trainer.backends.interface import Executor
 from trainer.checkpoints.locate import Checkpoint, describe_epoch
 from trainer.checkpoints.reading import Globs, as_globs, read_tensors
+from trainer.checkpoints.tensor import release_pages
 from trainer.distributed.cluster import Placement
 from trainer.inference.run_notes import Shapes, read_data_info
 from trainer.inference.variables import label_names, sample_shapes
@@ -120,6 +121,7 @@ class SavedModel:
             self._checked = shapes
         if self._executor is None:
             self._executor = self.backend.executor(self.graph, self.weights, self.device, self.where, self._folded)
+            release_pages(self.weights.values())  # the executor has its own copy
         return self._executor.forward(data)
 
     @property

@@ -13,6 +13,7 @@ import trainer
 from tests.helpers.checkpoints import assert_opens_or_is_refused
 from trainer.checkpoints.locate import locate
 from trainer.checkpoints.reading import read_tensors
+from trainer.checkpoints.tensor import release_pages
 
 rng = np.random.default_rng(0)
 ARRAYS = {
@@ -88,3 +89,10 @@ def test_a_damaged_file_opens_or_is_refused(name, place, byte):
     at = int(place * len(content))
     Path(name).write_bytes(content[:at] + (b"" if byte is None else bytes([byte]) + content[at + 1 :]))
     assert_opens_or_is_refused(name)
+
+
+def test_released_pages_are_read_again():
+    save_file(ARRAYS, "a.safetensors")
+    weights = trainer.read_weights("a.safetensors")
+    release_pages([*weights.values(), np.ones(3)])
+    assert_same(weights)
