@@ -165,7 +165,7 @@ def test_bad_images_are_named_counted_and_skipped(mxtrain, photos):
 @pytest.mark.parametrize("write", [np.savez, np.savez_compressed])
 def test_a_large_npz_is_read_in_pieces(write):
     save(sym.sum(DATA, axis=1))
-    data = np.repeat(np.arange(400, dtype=np.float32)[:, None], 2**14, axis=1)
+    data = np.repeat(np.arange(1000, dtype=np.float32)[:, None], 2**14, axis=1)
     write("large.npz", data=data)
     write("columns.npz", data=np.asfortranarray(data[:3]))
     assert values("columns.npz").ravel().tolist() == [0, 2**14, 2**15]
