@@ -37,7 +37,7 @@ class Group:
 
     def scale_each(self, values: Tensor, factors: Tensor | Sequence[float]) -> Tensor:
         """In place, with one factor for each parameter."""
-        torch._foreach_mul_(self.each(values), list(factors))  # type: ignore[arg-type]
+        torch._foreach_mul_(self.each(values), list(factors))
         return values
 
 

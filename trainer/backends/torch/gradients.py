@@ -134,7 +134,7 @@ def _buckets(layout: Layout, forward_order: Sequence[str]) -> list[_Bucket]:
     """Stretches of the buffer in the order in which the backward pass fills them, which is the same on every device."""
     depth = {name: position for position, name in enumerate(forward_order)}
     runs: list[list[str]] = [[]]
-    for before, name in itertools.pairwise([None, *layout.spans]):
+    for before, name in itertools.pairwise(["", *layout.spans]):
         if before and layout.size > BUCKET_VALUES:
             is_full = layout.spans[name].stop - layout.spans[runs[-1][0]].start > BUCKET_VALUES
             if is_full or depth[name] < depth[before]:

@@ -163,7 +163,7 @@ def device_sums(
             output = output[: len(output) // rows * real if len(output) % rows == 0 else len(output) * bool(real)]
         if kind == "MakeLoss":
             sums[name] = _sum_and_count(output)
-        elif head.label in batch:
+        elif head.label and head.label in batch:
             pair = pairs.setdefault(head, _Pair(head, output, batch[head.label][:real]))
             if kind in _OF_CLASSES and pair.holds_classes:
                 sums[name] = _OF_CLASSES[kind](pair, top_k)

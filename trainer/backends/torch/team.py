@@ -1,6 +1,7 @@
 """The workers of a job, joined by gloo, and the watch that ends the job when one of them has gone."""
 
 import contextlib
+import hashlib
 import itertools
 import logging
 import os
@@ -29,7 +30,8 @@ class Workers(Team):
         cards = np.zeros((max(self.device_counts), 16), np.uint8)
         for row, device in zip(cards, devices, strict=False):
             if device.kind == "gpu":
-                row[:] = list(torch.cuda.get_device_properties(device.number).uuid.bytes)
+                card = str(torch.cuda.get_device_properties(device.number).uuid)
+                row[:] = list(hashlib.blake2b(card.encode(), digest_size=len(row)).digest())
         different = {card.tobytes() for card in self.gather(cards.ravel()).reshape(-1, 16) if card.any()}
         # NCCL wants a card of its own for every process.
         self.exchange = "nccl" if len(different) == sum(self.device_counts) else "gloo"
