@@ -28,7 +28,7 @@ from tests.helpers.runs import (
     weights,
     write_config,
 )
-from trainer.checkpoints import state
+from trainer.checkpoints import run_folder, state
 from trainer.optim.optimizers import OPTIMIZERS
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -307,8 +307,11 @@ def test_a_plain_mxnet_checkpoint_resumes_at_its_point_of_the_schedule(mxtrain):
 
 def test_a_later_format_is_refused(mxtrain, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(state, "FORMAT_VERSION", state.FORMAT_VERSION + 1)
+        for module in (state, run_folder):
+            patch.setattr(module, "FORMAT_VERSION", module.FORMAT_VERSION + 1)
         mxtrain("--config", write_config(), "--run-dir", "run")
+    assert "upgrade" in mxtrain("--run-dir", "run", "--resume", "auto", status=2).stderr
+    Path("run/run.json").unlink()  # each state says so too
     assert "upgrade" in mxtrain("--run-dir", "run", "--resume", "auto", status=2).stderr
     assert saved_epochs("run") == [1, 2, 3]
     with safetensors.safe_open("run/model-0003.state", "np") as file:
