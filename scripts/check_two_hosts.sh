@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Trains the quickstart across two network namespaces under MXNet's DMLC_* variables, as on two machines.
-# It needs root and iproute2. Usage: scripts/check_two_hosts.sh [PYTHON]
+# Trains the quickstart across two network namespaces, as on two machines: under MXNet's DMLC_* variables, and then
+# as srun would start it on Debian. It needs root and iproute2. Usage: scripts/check_two_hosts.sh [PYTHON [BACKEND]]
 set -euo pipefail
 python=$(command -v "${1:-python3}")
 scratch=$(mktemp -d)
@@ -16,14 +16,38 @@ for host in 1 2; do
   ip -n mxtrain$host link set lo up
 done
 
-export DMLC_PS_ROOT_URI=10.77.0.1 DMLC_PS_ROOT_PORT=9091 DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=1 OMP_NUM_THREADS=1
+export OMP_NUM_THREADS=1
+backend=${2:-mxnet}
 processes=()
-for place in 1:scheduler 1:server 1:worker 2:worker; do
-  host=${place%:*}
-  DMLC_ROLE=${place#*:} DMLC_INTERFACE=link$host ip netns exec "mxtrain$host" \
-    timeout -s KILL 600 "$python" -m trainer --config quickstart.yaml --epochs 1 --run-dir run &
+
+start() { # HOST FOLDER VARIABLE=VALUE...; each host gets its own /etc/hosts
+  ip netns exec "mxtrain$1" sh -c 'mount --bind "$0" /etc/hosts && exec "$@"' "hosts$1" env "${@:3}" \
+    timeout -s KILL 600 "$python" -m trainer --config quickstart.yaml --backend "$backend" --epochs 1 --run-dir "$2" &
   processes+=($!)
+}
+
+finish() {
+  for process in "${processes[@]}"; do wait "$process"; done
+  processes=()
+  grep -q '"samples": 1000' "$1/metrics.jsonl"
+}
+
+printf '127.0.0.1 localhost\n127.0.1.1 node1\n10.77.0.2 node2\n' > hosts1
+printf '127.0.0.1 localhost\n127.0.1.1 node2\n10.77.0.1 node1\n' > hosts2
+
+if [ "$backend" = mxnet ]; then
+  for place in 1:scheduler 1:server 1:worker 2:worker; do
+    start "${place%:*}" by-hand DMLC_ROLE="${place#*:}" DMLC_INTERFACE="link${place%:*}" \
+      DMLC_PS_ROOT_URI=node1 DMLC_PS_ROOT_PORT=9091 DMLC_NUM_WORKER=2 DMLC_NUM_SERVER=1
+  done
+  finish by-hand
+fi
+
+printf '#!/bin/sh\necho node1; echo node2\n' > scontrol
+chmod +x scontrol
+for host in 1 2; do
+  start $host slurm PATH="$scratch:$PATH" SLURM_JOB_ID=7 SLURM_STEP_ID=1 SLURM_STEP_NODELIST='node[1-2]' \
+    SLURM_STEP_NUM_NODES=2 SLURM_STEP_NUM_TASKS=2 SLURM_PROCID=$((host - 1)) SLURM_LOCALID=0
 done
-for process in "${processes[@]}"; do wait "$process"; done
-grep -q '"samples": 1000' run/metrics.jsonl
+finish slurm
 echo "Two hosts trained one run."
