@@ -19,7 +19,7 @@ def apply_defaults() -> None:
         "MXNET_SUBGRAPH_BACKEND": "NONE",
         # Each new input shape adds to this cache, which is otherwise unbounded.
         "MXNET_MKLDNN_CACHE_NUM": "256",
-        # From 8 terms on, a gradient is summed in place, which Convolution and others get wrong.
+        # From 8 terms on, a gradient is summed in place, which goes wrong in some networks.
         "MXNET_EXEC_INPLACE_GRAD_SUM_CAP": "1000000",
         # With MKLDNN switched off, RNN would still make MKLDNN's state, and read it as its own.
         "MXNET_USE_MKLDNN_RNN": str(int(mkldnn_is_on())),

@@ -41,8 +41,8 @@ def shared(net, layer, times):
 
 
 def prelu_by_formula(net):
-    slope = mx.sym.Variable("p_gamma", shape=(16,)).reshape((1, 16, 1, 1))
-    return mx.sym.tanh(mx.sym.relu(net) - mx.sym.broadcast_mul(mx.sym.relu(-net), slope))
+    net, slope = conv(net, 5, "a"), mx.sym.Variable("p_gamma", shape=(5,)).reshape((1, 5, 1, 1))
+    return mx.sym.relu(net) - mx.sym.broadcast_mul(mx.sym.relu(-net), slope)
 
 
 def norm_by_formula(net):
@@ -57,12 +57,11 @@ def block(net, filters, name, **options):
 
 # The layers, and where MXNet has none in float64, the same function.
 CASES = {
-    "prelu": (lambda x: mx.sym.tanh(mx.sym.LeakyReLU(x, act_type="prelu", name="p")), prelu_by_formula),
+    "prelu": (lambda x: mx.sym.LeakyReLU(conv(x, 5, "a"), act_type="prelu", name="p"), prelu_by_formula),
     "selu": (lambda x: mx.sym.LeakyReLU(x, act_type="selu"), None),
     "concat 4+12": (lambda x: mx.sym.Concat(conv(x, 4, "a"), conv(x, 12, "b")), None),
     "concat 12+20": (lambda x: mx.sym.Concat(block(x, 12, "a"), block(x, 20, "b")), None),
     "concat 24+24": (lambda x: mx.sym.Concat(conv(x, 24, "a"), conv(x, 24, "b")), None),
-    "weight shared by 12": (lambda x: shared(x, "Convolution", 12), None),
     "overhanging average": (
         lambda x: mx.sym.Pooling(
             x, pool_type="avg", kernel=(3, 3), stride=(2, 2), pad=(1, 1), pooling_convention="full"
@@ -71,7 +70,10 @@ CASES = {
     ),
     "target_shape": (lambda x: deconv(x, 16, "up", size=4, stride=(2, 2), target_shape=(16, 15)), None),
     "deconvolution to one filter": (lambda x: deconv(x, 1, "up", stride=(2, 2), adj=(1, 0), no_bias=False), None),
-    "shared deconvolution": (lambda x: shared(x, "Deconvolution", 3), None),
+    "only its shape is read": (
+        lambda x: block(block(mx.sym.reshape_like(x, mx.sym.swapaxes(x, 2, 3)), 8, "b"), 8, "c"),
+        None,
+    ),
     "softmax of instances": (lambda x: 9 * mx.sym.SoftmaxActivation(x), lambda x: 9 * mx.sym.softmax(x)),
     "log_softmax": (lambda x: mx.sym.log_softmax(mx.sym.Pooling(x, kernel=(2, 2))), None),
     "lrn": (lambda x: mx.sym.LRN(x, nsize=3, alpha=1), norm_by_formula),
@@ -111,8 +113,15 @@ def test_flat_batch_norm_beside_one_on_single_pixels():
     assert not faults_of(mx.sym.MakeLoss(net), data=(2, 64, 3, 3))
 
 
-def test_a_layer_that_only_lends_its_shape():
-    assert not faults_of_network(424)
+def test_a_deconvolutions_weight_may_be_shared():
+    assert not faults_of(between_convolutions(lambda x: shared(x, "Deconvolution", 3)), data=(2, 16, 1, 1))
+
+
+def test_the_gradient_of_a_weight_that_many_layers_share_is_not_summed_in_place():
+    symbol = between_convolutions(lambda x: shared(x, "Convolution", 12))
+    assert not faults_of(symbol, data=(2, 16, 4, 4))
+    learner = learner_for(as_graph(symbol), random_values(symbol, data=(2, 16, 4, 4)), ["data"])
+    assert "_grad_add" not in learner.module.executors[0].debug_str()
 
 
 @pytest.mark.parametrize("seed", range(24))
@@ -158,9 +167,9 @@ def infer(symbol, values, **options):
 
 
 def test_a_deconvolution_takes_a_second_size_at_inference():
-    symbol = deconv(conv(mx.sym.Variable("data"), 64, "a"), 64, "up", size=4, stride=(2, 2))
-    executor = executor_of(symbol, values := random_values(symbol, data=(1, 3, 20, 20)))
-    for side in (20, 2, 9):
+    symbol = deconv(mx.sym.Variable("data"), 32, "up", size=2, stride=(2, 2))
+    executor = executor_of(symbol, values := random_values(symbol, data=(1, 32, 40, 40)))
+    for side in (40, 2, 9, 3):
         part = values | {"data": values["data"][..., :side, :side]}
         np.testing.assert_allclose(executor.forward(part)["up_output"], infer(symbol, part), atol=1e-5)
 
