@@ -169,7 +169,7 @@ def infer(symbol, values, **options):
 def test_a_deconvolution_takes_a_second_size_at_inference():
     symbol = deconv(mx.sym.Variable("data"), 32, "up", size=2, stride=(2, 2))
     executor = executor_of(symbol, values := random_values(symbol, data=(1, 32, 40, 40)))
-    for side in (40, 2, 9, 3):
+    for side in (40, 1, 9):
         part = values | {"data": values["data"][..., :side, :side]}
         np.testing.assert_allclose(executor.forward(part)["up_output"], infer(symbol, part), atol=1e-5)
 
