@@ -1,5 +1,6 @@
 """What both kinds of export share: the network to export, and the check of the result against it."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -33,9 +34,15 @@ class Source:
         shape: Shapes,
         output: Globs,
         backend: str,
+        holds_boxes: bool = True,
     ) -> None:
         found = locate(checkpoint, epoch, symbol)
         self.network = SavedModel(found, output, final=not output, device="cpu", backend=backend, flag="--output")
+        plain = [name for name in self.network.outputs if self.network.meanings[name] != "boxes"]
+        if not (holds_boxes or output) and 0 < len(plain) < len(self.network.outputs):
+            left_out = ", ".join(name for name in self.network.outputs if name not in plain)
+            logging.getLogger("mxtrain").warning(f"ONNX cannot hold the boxes in {left_out}; --out net.py keeps them")
+            self.network.keep(plain)
         self.shapes = self.network.require_shapes(shape)
         self.title = TITLES[self.network.backend.name]
         batching = self.network.batching(self.shapes)

@@ -39,7 +39,7 @@ def export_onnx(
     out = with_suffix(out, ".onnx")
     if not all(map(importlib.util.find_spec, ("onnx", "onnxruntime"))):
         raise InputError("export needs two more packages: pip install 'onnx<1.19' onnxruntime (mxtrain's extra `onnx`)")
-    source = Source(checkpoint, epoch, symbol, shape, output, backend)
+    source = Source(checkpoint, epoch, symbol, shape, output, backend, holds_boxes=False)
     if free_size:
         _try_other_sizes(source)
     ends, failures = source.ends(), []

@@ -328,3 +328,13 @@ def test_format_version_1_still_opens_and_resumes(mxtrain, start):
     assert [row["step"] for row in history("run")] == [5, 10, 15]
     # Another processor rounds its sums in another way.
     assert_same_weights(weights("run", 3), dict(np.load("expected.npz")), 1e-4)
+
+
+def test_format_version_2_still_opens_and_resumes(mxtrain):
+    """Its preprocessing changed after the first epoch, and it was stopped in the second. Never make it again."""
+    shutil.copytree(ROOT / "tests/fixtures/run_format_2", ".", dirs_exist_ok=True)
+    result = mxtrain("--run-dir", "run", "--resume")
+    assert not any(word in result.stderr for word in ("afresh", "damaged", "starts again", "config has changed"))
+    assert_same_weights(weights("run", 3), dict(np.load("expected.npz")), 1e-4)
+    first = json.loads(mxtrain("evaluate", "run", "--epoch", 1, "--json").stdout)
+    assert first["loss"] == pytest.approx(history("run")[0]["val"]["loss"], 1e-4)
