@@ -100,19 +100,20 @@ class Scorer:
                     pairs[key] = self._pair(measure, outputs, labels, ids)
                 sums = measure.summing(pairs[key]) if sums is None else sums
                 self.sums[measure.name] = self.sums.get(measure.name, 0) + sums
-                if measure.kind == "loss" and sums[1]:
-                    loss += head.weight * sums[0] / sums[1]
+                if measure.kind == "loss":
+                    total, count = sums.tolist()
+                    loss += head.weight * total / count if count else 0
             for users in self._users:
                 self.sums[users.name] = self.sums.get(users.name, 0) + self._users_sums(
                     users, outputs, labels, len(ids)
                 )
-        self.sums["samples"] = self.sums.get("samples", np.zeros(1)) + len(ids)
+        self.sums["samples"] = np.array([self.samples + len(ids)], np.float64)
         return float(loss)
 
     @property
     def samples(self) -> int:
         """How many samples have been counted."""
-        return int(self.sums["samples"][0]) if self.sums else 0
+        return int(self.sums["samples"][0]) if "samples" in self.sums else 0
 
     def results(self) -> dict[str, float]:
         """Every metric, then `loss` and, with several losses, each one as `loss/HEAD`. NaN where nothing counted."""

@@ -1,6 +1,7 @@
 """What one batch adds to each built-in metric and loss."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -28,6 +29,11 @@ class Pair:
         scores, truth = scores.reshape(-1, scores.shape[-1]), self.label.ravel()
         if len(scores) != len(truth):
             raise self._misfit("one class number for each row of scores")
+        if self.head.ignore_label is None and len(truth):
+            # The usual case in few calls, which are most of a tiny network's step. Unsigned, a negative class is huge.
+            whole = truth.astype(np.intp)
+            if not np.count_nonzero(whole != truth) and np.maximum.reduce(whole.view(np.uintp)) < scores.shape[1]:
+                return scores, whole
         kept = None if self.head.ignore_label is None else truth != self.head.ignore_label
         valid = (truth >= 0) & (truth < scores.shape[1]) & (truth == np.floor(truth))
         if not (valid if kept is None else valid | ~kept).all():
@@ -49,7 +55,7 @@ class Pair:
 
     @functools.cached_property
     def cross_entropy(self) -> np.ndarray:
-        return _sum_and_count(-_log(self.true_scores))
+        return np.array([0 - np.add.reduce(_log(self.true_scores)), len(self.true_scores)])
 
     @functools.cached_property
     def errors(self) -> np.ndarray:
@@ -95,7 +101,7 @@ class Pair:
 
     def unless_broken(self, sums: np.ndarray) -> np.ndarray:
         """The best of several NaN scores is the first, which would make a plausible accuracy."""
-        return sums * np.nan if np.isnan(self.true_scores).any() else sums
+        return sums * np.nan if math.isnan(self.cross_entropy[0]) else sums
 
     def _misfit(self, wanted: str) -> InputError:
         return InputError(
@@ -114,7 +120,8 @@ def _sum_and_count(values: np.ndarray) -> np.ndarray:
 
 
 def _accuracy(pair: Pair) -> np.ndarray:
-    return pair.unless_broken(_sum_and_count(pair.guesses == pair.classes[1]))
+    truth = pair.classes[1]
+    return pair.unless_broken(np.array([np.count_nonzero(pair.guesses == truth), len(truth)], np.float64))
 
 
 def top_k_hits(pair: Pair, top_k: int) -> np.ndarray:

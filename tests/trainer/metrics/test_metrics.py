@@ -84,6 +84,9 @@ def test_metrics_bind_by_name_and_not_by_position():
     assert Scorer(DEFAULT_METRICS, as_graph(both[0]).heads).directions == {"loss": False}
 
 
-def test_a_label_out_of_range_names_its_sample():
-    with pytest.raises(InputError, match="sample 71 has 2"):
-        scorer(CLASSES).add({"softmax_output": np.eye(2)}, {"softmax_label": np.array([0.0, 2.0])}, np.array([70, 71]))
+@pytest.mark.parametrize("label", [2, -1, 0.5, np.nan, np.inf])
+def test_a_label_out_of_range_names_its_sample(label):
+    with pytest.raises(InputError, match=f"sample 71 has {label}"):
+        scorer(CLASSES).add(
+            {"softmax_output": np.eye(2)}, {"softmax_label": np.array([0.0, label])}, np.array([70, 71])
+        )
