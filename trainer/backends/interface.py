@@ -84,7 +84,7 @@ class Watched(Protocol):
         """A parameter, or a statistic averaged over this worker's devices."""
 
     def gradient(self, name: str) -> np.ndarray:
-        """The mean over this worker's samples since the last update, before clipping and decay."""
+        """The mean since the last update, before clipping and decay; over this worker's samples, or all workers'."""
 
 
 class Learner(Watched, Protocol):

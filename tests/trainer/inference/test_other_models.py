@@ -94,6 +94,8 @@ def test_an_ssd_gives_its_boxes_without_a_label(mxtrain, backend):
     assert shapes(shape={"": (3, 4, 4), "truth": (2, 5)})["loc_loss_output"] == (64,)
     np.savez("x.npz", data=IMAGES, label=np.zeros(5))
     assert "holds no class scores" in mxtrain("evaluate", "net", "x.npz", status=2).stderr
+    exported = mxtrain("export", "net", "--shape", "3,4,4", "--out", "net.onnx")
+    assert "cannot hold the boxes in det_output" in exported.stderr and "cls_prob" in exported.stdout
 
 
 def test_a_detector_of_plain_convolutions_writes_no_masks(mxtrain):

@@ -136,7 +136,7 @@ def test_a_pixel_loss_takes_the_same_steps_on_one_device_and_two(mxtrain, odd_si
     write_config(".", odd_sizes, odd_sizes, 3, model="nets.py:net", optimizer={"type": "sgd", "learning_rate": 0.5})
     for folder, devices in (("one", "cpu"), ("two", "cpu:0,1")):
         mxtrain("--config", "a.yaml", "--run-dir", folder, "--devices", devices)
-    assert np.abs(weights("one")["arg:score_bias"]).max() > 0.05
+    assert np.abs(weights("one")["score_bias"]).max() > 0.05
     for name, value in weights("one").items():
         np.testing.assert_allclose(weights("two")[name], value, atol=1e-6)
 
