@@ -41,7 +41,8 @@ def preprocessing_for(model: Component | None, stored: Mapping[str, Any] | None 
     notes = _notes(options, fetch=stored is None)
     if notes is None and stored and stored.get("preprocessing"):
         steps = next(iter(stored["preprocessing"].values()))
-        return Preprocessing(**{key: tuple(each) if isinstance(each, list) else each for key, each in steps.items()})
+        fields: dict[str, Any] = {key: tuple(each) if isinstance(each, list) else each for key, each in steps.items()}
+        return Preprocessing(**fields)
     try:
         stated = {**_USUAL, **(notes or {}).get("pretrained_cfg", {})}
         channels, height, width = map(int, stated["input_size"])

@@ -68,7 +68,7 @@ def _hyperparameters(loaded: LoadedConfig) -> dict[str, bool | int | float | str
     overridden = tuple(f"{key}." for each in loaded.overrides for key in flattened(parse_setting(each).values))
     chosen = {key: value for key, value in settings.items() if f"{key}.".startswith(("model.", *overridden))}
     optimizer = config.optimizer.as_written()
-    values = {
+    values: dict[str, Any] = {
         "model": config.model.type if config.model else "finetune",
         "optimizer": optimizer["type"],
         "schedule": config.schedule.type,
