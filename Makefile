@@ -13,7 +13,9 @@ run: install
 
 install: $(VENV)/.installed
 
+# Many tests start a process, and each would compile the source again where Python writes no bytecode.
 test: $(VENV)/.installed-test
+	$(BIN)/python -m compileall -q mxbase mxcompat iterators symbols trainer tools
 	$(BIN)/python -m pytest -q -n 2 $(ARGS)
 
 lint: $(VENV)/.installed-lint

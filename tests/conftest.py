@@ -1,3 +1,4 @@
+import importlib
 import os
 import subprocess
 import sys
@@ -26,6 +27,8 @@ def _own_folders(tmp_path, monkeypatch):
 def backend(request, monkeypatch):
     """Run the test on each installed backend: what it starts takes that one unless told otherwise."""
     monkeypatch.setenv("MXTRAIN_BACKEND", request.param)
+    if request.param == "torch":
+        importlib.import_module("tests.helpers.replicas").fork_replicas(monkeypatch)
     return request.param
 
 

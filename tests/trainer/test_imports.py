@@ -5,7 +5,7 @@ import sys
 
 from tests.helpers.runs import interrupt, write_config
 
-CHECK = "\nimport sys; print(*(name for name in ('mxnet', 'torch') if name in sys.modules))"
+CHECK = "\nimport sys; print(*(name for name in ('mxnet', 'torch', 'sklearn') if name in sys.modules))"
 
 
 def frameworks_loaded_by(script):
