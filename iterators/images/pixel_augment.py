@@ -114,11 +114,16 @@ def jittered_planes(image: np.ndarray, options: AugmentOptions, random: np.rando
 def shift_hsv(image: np.ndarray, hue: int, saturation: int, value: int) -> np.ndarray:
     """Hue goes round its circle; saturation and value stop at their ends."""
     if np.atleast_3d(image).shape[2] == 1:
-        return cv2.add(image, value)  # type: ignore[call-overload]
+        return _added(image, value)
     hues, saturations, values = cv2.split(cv2.cvtColor(image, cv2.COLOR_RGB2HSV))
     hues = cv2.LUT(hues, ((_BYTES + hue) % HUES).astype(np.uint8))
-    shifted = (hues, cv2.add(saturations, saturation), cv2.add(values, value))  # type: ignore[call-overload]
+    shifted = (hues, _added(saturations, saturation), _added(values, value))
     return cv2.cvtColor(cv2.merge(shifted), cv2.COLOR_HSV2RGB)
+
+
+def _added(plane: np.ndarray, shift: int) -> np.ndarray:
+    """Through a table, since `cv2.add` takes a very small image for a scalar."""
+    return cv2.LUT(plane, np.clip(_BYTES + shift, 0, 255).astype(np.uint8))
 
 
 def kept_shares(pixels: np.ndarray, balance: float, ignore_label: int) -> np.ndarray:

@@ -11,7 +11,7 @@ from symbols import blocks
 from symbols.model import Task
 from symbols.registry import MODELS
 from symbols.user import build_from_factory
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import INSTALLED, mx
 from tests.helpers.graphs import as_symbol, built_in
 
 SEGMENTERS = [
@@ -180,7 +180,7 @@ def test_old_and_new_factories_get_what_they_ask_for(signature, hidden):
     [
         ("def get_symbol(): pass", "returned NoneType"),
         ("def get_symbol(): return [mx.sym.var('a')]", "mx.sym.Group"),
-        ("def get_symbol(): return mx.gluon.nn.Dense(2)", "HybridBlock"),
+        ("def get_symbol(): return mx.gluon.nn.Dense(2)", "HybridBlock" if "mxnet" in INSTALLED else "needs MXNet"),
         ("def get_symbol(num_layers): pass", "set model.num_layers"),
         ("def get_symbol(): return 1 / 0", "(line 2) raised ZeroDivisionError"),
         ("get_symbol = 3", "name a function"),

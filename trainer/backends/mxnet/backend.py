@@ -47,7 +47,7 @@ class MxnetBackend:
     def initial_values(self, graph: Graph, shapes: Mapping[str, Shape], initializer: Component, seed: int) -> Weights:
         fill = mx.init.create(initializer.type, **initializer.options.model_dump())
         seed_engine(seed)
-        np.random.seed(seed)  # Orthogonal draws from NumPy
+        np.random.seed(seed)  # for users' own initializers
         values = {}
         for name, shape in sorted(shapes.items()):
             array = mx.nd.zeros(shape)

@@ -1,4 +1,4 @@
-"""The first values of a network's variables by MXNet's rules: the same distributions, from NumPy's generator."""
+"""The first values of a network's variables by MXNet's rules, and from its random numbers."""
 
 import json
 import math
@@ -10,6 +10,7 @@ import numpy as np
 from mxbase.components import Component
 from mxbase.errors import InputError
 from symbols.graph import Graph, Shape
+from trainer.backends.torch.mxnet_random import MxnetRandom
 
 Spec = tuple[str, Mapping[str, Any]]  # an initializer's name and arguments
 _BY_ENDING = {"bias": 0, "gamma": 1, "beta": 0, "min": 0, "max": 1}
@@ -22,7 +23,7 @@ def initial_values(
 ) -> dict[str, np.ndarray]:
     """Fresh values for the named variables. A variable's own `init` wins, and otherwise its name's ending decides."""
     default = (initializer.type, initializer.options.model_dump())
-    draw, values = _Initializers(np.random.default_rng(seed), default), {}
+    draw, values = _Initializers(seed, default), {}
     for name, shape in sorted(shapes.items()):
         own = graph.variables[name].attrs.get("__init__")
         try:
@@ -44,8 +45,8 @@ def _parse(text: str) -> Spec:
 class _Initializers:
     """Each `init_NAME` takes a shape and the arguments of MXNet's class of that name."""
 
-    def __init__(self, random: np.random.Generator, default: Spec) -> None:
-        self._random, self._default = random, default
+    def __init__(self, seed: int, default: Spec) -> None:
+        self._random, self._default = MxnetRandom(seed), default
 
     def values(self, spec: Spec, shape: Shape) -> np.ndarray:
         name = spec[0].lower()
@@ -71,10 +72,10 @@ class _Initializers:
         return np.asarray(value, np.float32)
 
     def init_uniform(self, shape: Shape, scale: float = 0.07) -> np.ndarray:
-        return (self._random.random(shape, np.float32) * 2 - 1) * scale
+        return (self._random.uniform(shape) * 2 - 1) * scale
 
     def init_normal(self, shape: Shape, sigma: float = 0.01) -> np.ndarray:
-        return self._random.standard_normal(shape, np.float32) * sigma
+        return self._random.normal(shape) * sigma
 
     def init_xavier(
         self, shape: Shape, rnd_type: str = "uniform", factor_type: str = "avg", magnitude: float = 3

@@ -6,7 +6,8 @@ import pytest
 from mxbase.components import Component
 from mxbase.errors import InputError
 from symbols.graph import Graph, Link, Node
-from tests.helpers.frameworks import mx
+from tests.helpers.frameworks import mx, needs_mxnet
+from trainer.backends.choice import choose_backend
 from trainer.backends.torch.initializers import initial_values
 from trainer.optim.initializers import INITIALIZERS
 
@@ -84,3 +85,14 @@ def test_the_seed_decides_and_orthogonal_rows_are_orthogonal():
 def test_what_cannot_be_initialised_is_named(name, own, why):
     with pytest.raises(InputError, match=f"cannot initialise {name} .*{why}"):
         ours(name, (3,), own)
+
+
+@needs_mxnet
+@pytest.mark.parametrize("seed", [0, 2**31 - 1])
+@pytest.mark.parametrize("name", ["xavier", "msraprelu", "orthogonal"])
+def test_a_seed_gives_mxnets_own_weights(name, seed):
+    shapes = {"a_weight": (3, 5), "b_weight": (70, 40, 5, 5), "c_weight": (13, 37), "d_bias": (4,)}
+    graph, section = Graph(Link(Node("null", each)) for each in shapes), Component(name, INITIALIZERS[name]())
+    theirs = choose_backend("mxnet").initial_values(graph, shapes, section, seed)
+    for each, values in initial_values(graph, shapes, section, seed).items():
+        np.testing.assert_allclose(values, theirs[each], atol=1e-6)
