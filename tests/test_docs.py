@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
+from tests.helpers.frameworks import INSTALLED
 from trainer.tools.cli import COMMANDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md"))]
+ONLY_ON_MXNET = r"FileIter|watch_own_script|infer_shape"
 
 
 def text_of(page):
@@ -35,6 +37,8 @@ def test_documented_commands_run(page, after_the_quickstart):
     shutil.copytree(after_the_quickstart, ".", dirs_exist_ok=True)
     environment = {**os.environ, "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     for language, code in blocks(page):
+        if "mxnet" not in INSTALLED and re.search(ONLY_ON_MXNET, code):
+            continue
         command = ["bash", "-e", "-c", code] if language == "sh" else [sys.executable, "-c", code]
         result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=600)
         assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"

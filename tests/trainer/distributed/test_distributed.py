@@ -91,6 +91,7 @@ def test_a_diverging_worker_ends_the_job_and_keeps_its_batch(launch):
     assert Path("run/diverged").is_dir() and saved_epochs("run") == []
 
 
+@needs_mxnet
 def test_asynchronous_workers_learn_and_resume_with_a_warning(launch):
     schedule = {"type": "step", "epochs": [5], "factor": 1e-9}
     config = write_config(epochs=7, kvstore="dist_async", optimizer={"learning_rate": 0.05}, schedule=schedule)
@@ -102,6 +103,7 @@ def test_asynchronous_workers_learn_and_resume_with_a_warning(launch):
     assert_same_weights(weights("run", 6), weights("run", 7), 1e-6)  # the servers follow the schedule
 
 
+@needs_mxnet
 def test_compressed_gradients_learn_and_metrics_stay_exact(mxtrain, launch):
     config = write_config(epochs=8, model=NOISY, gradient_compression={"threshold": 0.3}, optimizer=MOMENTUM)
     launch("--config", config, "--run-dir", "run")
@@ -119,6 +121,7 @@ def test_under_mpirun(mxtrain):
     assert_matches_one_worker_with_a_doubled_batch(mxtrain, "run")
 
 
+@needs_mxnet
 def test_with_no_supervisor_heartbeats_end_the_job_when_a_worker_dies():
     variables = {**cluster.LOOPBACK, "DMLC_PS_ROOT_PORT": free_port(), "DMLC_NUM_WORKER": "2", "DMLC_NUM_SERVER": "1"}
     command = [sys.executable, "-m", "trainer", "--config", write_config(), *interrupt(4, name="SIGKILL")]
