@@ -8,6 +8,7 @@ import sys
 
 from mxcompat import cuda
 
+MXNET_INSTALL = "install mxtrain without MXTRAIN_TORCH_ONLY, with Python 3.10 to 3.12 on Linux x86-64 or an Intel Mac"
 GPU_INSTALL = "in a new virtual environment, from the mxtrain checkout, run: MXTRAIN_GPU=1 pip install ."
 FUSION_NOTE = (
     f"NVIDIA drivers before {cuda.DRIVER_FOR_FUSION} cannot load the kernels that MXNet fuses as it runs, "
@@ -46,10 +47,12 @@ def why_not_installed() -> str:
 
 def explain_import_failure(error: Exception) -> str:
     """The fix for an error that `import mxnet` raised."""
+    if isinstance(error, ModuleNotFoundError) and error.name == "mxnet":
+        return f"this needs MXNet, which is not installed; {MXNET_INSTALL}"
     if faults := installation_faults():
         return "; ".join(faults)
     if isinstance(error, ModuleNotFoundError):
-        package = {"distutils": "setuptools", "mxnet": "mxnet==1.9.1"}.get(error.name or "", error.name)
+        package = {"distutils": "setuptools"}.get(error.name or "", error.name)
         return f"MXNet cannot be imported without the module {error.name}; run: pip install {package}"
     missing = re.search(r"((lib[\w+-]+)\.so[.\d]*): cannot open", str(error))
     if not missing:

@@ -14,7 +14,7 @@ from trainer.backends.interface import Backend
 
 TITLES = {"mxnet": "MXNet", "torch": "PyTorch"}
 _INSTALL = {
-    "mxnet": "install mxtrain without MXTRAIN_TORCH_ONLY, with Python 3.10 to 3.12 on Linux x86-64 or an Intel Mac",
+    "mxnet": diagnosis.MXNET_INSTALL,
     "torch": "run: pip install 'torch>=2.11' (the extra `torch` of mxtrain)",
 }
 

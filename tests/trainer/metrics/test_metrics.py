@@ -4,16 +4,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mxbase.errors import InputError
+from symbols.graph import builder as sym
 from tests.helpers.frameworks import mx
-from tests.helpers.graphs import as_graph
+from tests.helpers.graphs import as_symbol
 from trainer.metrics.scorer import DEFAULT_METRICS, MetricOptions, Scorer
 
-DATA = mx.sym.var("data")
-CLASSES = mx.sym.SoftmaxOutput(DATA, name="softmax")
+DATA = sym.Variable("data")
+CLASSES = sym.SoftmaxOutput(DATA, name="softmax")
 
 
 def scorer(symbol, *metrics, **options):
-    return Scorer([MetricOptions.model_validate(metric) for metric in metrics], as_graph(symbol).heads, **options)
+    return Scorer([MetricOptions.model_validate(metric) for metric in metrics], symbol.graph.heads, **options)
 
 
 @given(st.integers(0, 1000), st.integers(1, 9))
@@ -37,7 +38,7 @@ def test_ties_and_nan_give_no_plausible_accuracy():
 
 
 def test_iou_leaves_out_ignored_pixels_and_absent_classes():
-    head = mx.sym.SoftmaxOutput(DATA, multi_output=True, use_ignore=True, ignore_label=255, name="softmax")
+    head = sym.SoftmaxOutput(DATA, multi_output=True, use_ignore=True, ignore_label=255, name="softmax")
     truth, guesses = np.array([[[0, 0, 1], [1, 1, 255]]], np.float32), np.array([[[0, 1, 1], [1, 0, 2]]])
     metrics = scorer(head, "mean_iou", "pixel_accuracy", class_names=["sky", "road", "car"])
     metrics.add({"softmax_output": np.eye(3)[guesses].transpose(0, 3, 1, 2)}, {"softmax_label": truth}, np.arange(1))
@@ -56,10 +57,10 @@ def test_iou_leaves_out_ignored_pixels_and_absent_classes():
     ],
 )
 def test_the_reported_loss_is_the_one_whose_gradient_mxnet_follows(operator, shape, label_shape, options):
-    symbol = getattr(mx.sym, operator)(DATA, name="head", grad_scale=0.3, **options)
+    symbol = getattr(sym, operator)(DATA, name="head", grad_scale=0.3, **options)
     random = np.random.default_rng(0)
     data, direction, label = random.normal(size=shape), random.normal(size=shape), random.integers(0, 2, label_shape)
-    executor = symbol.simple_bind(mx.cpu(), data=shape, head_label=label_shape)
+    executor = as_symbol(symbol.graph).simple_bind(mx.cpu(), data=shape, head_label=label_shape)
 
     def loss(values):
         (output,) = executor.forward(is_train=True, data=values, head_label=label)
@@ -72,7 +73,7 @@ def test_the_reported_loss_is_the_one_whose_gradient_mxnet_follows(operator, sha
 
 
 def test_metrics_bind_by_name_and_not_by_position():
-    both = mx.sym.Group([mx.sym.LinearRegressionOutput(DATA, name="size", grad_scale=2), CLASSES])
+    both = sym.Group([sym.LinearRegressionOutput(DATA, name="size", grad_scale=2), CLASSES])
     metrics = scorer(both, "accuracy", {"type": "mae", "output": "size", "name": "size_error"})
     outputs = {"softmax_output": np.array([[0.0, 1.0]]), "size_output": np.array([[3.0]])}
     metrics.add(outputs, {"softmax_label": np.array([1.0]), "size_label": np.array([1.0])}, np.arange(1))
@@ -81,7 +82,7 @@ def test_metrics_bind_by_name_and_not_by_position():
         scorer(both, {"type": "mae", "output": "sise"})
     with pytest.raises(InputError, match="mse needs"):
         scorer(CLASSES, "mse")
-    assert Scorer(DEFAULT_METRICS, as_graph(both[0]).heads).directions == {"loss": False}
+    assert Scorer(DEFAULT_METRICS, both[0].graph.heads).directions == {"loss": False}
 
 
 @pytest.mark.parametrize("label", [2, -1, 0.5, np.nan, np.inf])

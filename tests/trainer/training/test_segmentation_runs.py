@@ -12,7 +12,7 @@ import pytest
 import yaml
 from PIL import Image
 
-from iterators import FileIter
+import iterators
 from tests.helpers import ROOT, runs
 from tests.helpers.frameworks import mx, needs_mxnet
 
@@ -92,10 +92,11 @@ def odd_sizes(shapes):
 
 
 @pytest.mark.parametrize(("batch_size", "devices"), [(1, "cpu"), (4, "cpu:0,1")])
+@needs_mxnet
 def test_whole_images_are_scored_as_stock_mxnet_and_numpy_score_them(mxtrain, odd_sizes, batch_size, devices):
     write_config(".", {**odd_sizes, "cut_off_size": 28}, odd_sizes, batch_size, devices=devices)
     mxtrain("--config", "a.yaml", "--run-dir", "run")
-    iterator = FileIter("a.lst", batch_size, training=False, mean=110, std=30)
+    iterator = iterators.FileIter("a.lst", batch_size, training=False, mean=110, std=30)
     module = mx.mod.Module.load("run/model", 2)
     module.bind(iterator.provide_data, iterator.provide_label, for_training=False)
     confusion = np.zeros((256, 3))
