@@ -166,7 +166,8 @@ class Scorer:
         return sums if real else np.zeros_like(sums)
 
     def _results_of(self, measure: Measure | UserMeasure) -> dict[str, float]:
-        if (sums := self.sums.get(measure.name)) is None:  # added at a resume, it has seen no batch of that epoch
+        # One that came in at a resume has missed batches of that epoch: it has no sums, or they started from NaN.
+        if (sums := self.sums.get(measure.name)) is None or np.isnan(sums).all():
             return {measure.name: math.nan}
         if isinstance(measure, UserMeasure):
             return measure.code.results(measure.name, sums)

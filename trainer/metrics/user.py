@@ -61,7 +61,7 @@ class UserMetric:
             raise InputError(
                 f"{self.reference}: sums() returned {sums.size} value(s); return (total, count), or define result()"
             )
-        if so_far is not None and sums.shape != so_far.shape:
+        if so_far is not None and so_far.ndim and sums.shape != so_far.shape:
             raise InputError(
                 f"{self.reference}: sums() returned shape {sums.shape} after {so_far.shape}, which cannot be added; "
                 "return the same shape for every batch"

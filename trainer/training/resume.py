@@ -1,6 +1,7 @@
 """Whether a checkpoint may be resumed under today's config, and from which point."""
 
 import logging
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -59,21 +60,23 @@ def resume_point(run: LiveRun, folder: RunFolder, entry: Entry, saved: Saved) ->
     if progress.batch and (changed := differences["batches"]):
         log.warning(f"epoch {progress.epoch + 1} starts again from its first batch: other {', '.join(changed)}")
         progress = replace(progress, batch=0, sums={}, seconds=0)
-    return _without_other_metrics(progress, run.scorer.definitions(), changes)
+    return _without_other_metrics(progress, run, changes)
 
 
-def _without_other_metrics(progress: Progress, now: dict[str, str], changes: list[str]) -> Progress:
-    """A metric that has changed under its name starts from nothing. Format 1 tells that only through the config."""
-    unknown = any(change.startswith("metrics:") for change in changes)
-    stale = [
-        name
-        for name in progress.sums
-        if name != "samples"
-        and (progress.definitions.get(name) != now.get(name) if progress.definitions else unknown or name not in now)
-    ]
-    if partial := [name for name in now if progress.sums and (name in stale or name not in progress.sums)]:
-        log.warning(f"in epoch {progress.epoch + 1}, training's {listing(partial)} count only from here on")
-    return replace(progress, sums={name: sums for name, sums in progress.sums.items() if name not in stale})
+def _without_other_metrics(progress: Progress, run: LiveRun, changes: list[str]) -> Progress:
+    """A metric that is new, or has changed under its name, missed batches and so has no value for this epoch."""
+    if not progress.sums:
+        return progress
+    now = then = run.scorer.definitions()
+    if progress.definitions:
+        then = progress.definitions
+    elif any(change.startswith("metrics:") for change in changes):  # format 1 tells only through the config
+        then = {name: text for name, text in now.items() if name.partition("/")[0] in ("samples", "loss")}
+    kept = {name: sums for name, sums in progress.sums.items() if name in now and then.get(name) == now[name]}
+    if missed := [name for name in now if name not in kept]:
+        log.warning(f"epoch {progress.epoch + 1} has no training {listing(missed)}, which missed its first batches")
+    batches_remain = progress.batch < run.plan.data.train.steps
+    return replace(progress, sums=kept | dict.fromkeys(missed if batches_remain else (), math.nan))
 
 
 def _config_changes(folder: RunFolder, new: dict[str, Any]) -> Iterator[str]:

@@ -33,11 +33,18 @@ def test_other_data_of_the_same_length_restarts_the_epoch_and_moved_data_does_no
 
 @pytest.mark.parametrize("then", [{"type": "top_k_accuracy", "top_k": 3}, {"type": "cross_entropy"}, {"type": "f1"}])
 def test_a_metric_never_takes_over_the_sums_of_another(mxtrain, then):
-    config = write_config(epochs=1, metrics=[{**then, "name": "mine"}])
+    config = write_config(epochs=2, metrics=[{**then, "name": "mine"}, "accuracy"])
+    mxtrain("--config", config, "--run-dir", "whole")
     mxtrain("--config", config, "--run-dir", "run", *interrupt(3), status=143)
-    now = "metrics=[{type: top_k_accuracy, top_k: 1, name: mine}, accuracy]"
-    assert "count only from here on" in mxtrain(*RESUME, "--set", now).stderr
-    assert history("run")[0]["train"]["mine"] == history("run")[0]["train"]["accuracy"]
+    now = "metrics=[{type: top_k_accuracy, top_k: 1, name: mine}, accuracy, recall, roc_auc, mean_iou, own.py:Own]"
+    Path("own.py").write_text(
+        "import trainer.metrics\nclass Own(trainer.metrics.Metric):\n    sums = lambda *_: (1, 2)"
+    )
+    assert "epoch 1 has no training mine" in mxtrain(*RESUME, "--set", now, *interrupt(4), status=143).stderr
+    mxtrain(*RESUME)
+    first, second = (row["train"] for row in history("run"))
+    assert {name for name, value in first.items() if value is not None} == {"accuracy", "loss"}
+    assert first["accuracy"] == history("whole")[0]["train"]["accuracy"] and second["mine"] == second["accuracy"]
 
 
 @pytest.mark.parametrize("kind", ["array", "image_record"])
