@@ -9,7 +9,7 @@ from mxbase.errors import InputError
 from mxcompat import cuda, diagnosis, environment
 from trainer import __version__
 
-_PACKAGES = ("numpy", "opencv-python-headless", "tensorboardX", "tensorboard", "onnx", "onnxruntime")
+_PACKAGES = ("numpy", "opencv-python-headless", "tensorboard", "onnx", "onnxruntime")
 _FEATURES = ("CUDA", "CUDNN", "NCCL", "MKLDNN", "OPENMP", "OPENCV", "DIST_KVSTORE")
 
 
